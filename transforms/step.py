@@ -83,6 +83,11 @@ class Step(beam.PTransform):
         """Whether a row may hold parts of several sources, and so depend on its neighbours."""
         return False
 
+    @property
+    def uses_gpu(self) -> bool:
+        """Whether each worker takes memory on a GPU, so that one for each core is too many."""
+        return False
+
     def apply(self, batch: Batch) -> Iterable[Rows | Note]:
         """The rows that replace a batch's rows, in order, and any `Drop` or `Failure`."""
         raise NotImplementedError
@@ -237,6 +242,7 @@ class _WithDeadLetters(beam.PTransform):
         super().__init__()
         self._step = copy(step)
         self._step._dead_letters = options
+        self.uses_gpu = step.uses_gpu
 
     def default_label(self) -> str:
         return str(self._step.default_label())

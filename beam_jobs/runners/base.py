@@ -44,6 +44,18 @@ class BuildPipeline(beam.Pipeline):
         """Whether every transform that was applied is a `BuildDataset`."""
         return all(isinstance(node.transform, BuildDataset) for node in root_of(self).parts)
 
+    def uses_gpu(self) -> bool:
+        """Whether a step does, in a build or on its own."""
+        nodes = [root_of(self)]
+        while nodes:
+            node = nodes.pop()
+            nodes += node.parts
+            is_build = isinstance(node.transform, BuildDataset)
+            steps = node.transform.steps if is_build else [node.transform]
+            if any(getattr(step, "uses_gpu", False) for step in steps):
+                return True
+        return False
+
     def watcher(self, launch: Launch) -> Watcher | None:
         """What follows a build's progress during `run`, unless `run` shows it itself."""
         return Watcher(launch)

@@ -17,9 +17,12 @@ from shardmill.errors import UsageError
 from shardmill.storage import is_local
 from shardmill.storage.buckets import in_bucket
 from transforms.engine.write import launches
+from transforms.steps.model import cuda
 
 # These start threads that do not survive a fork.
 FORK_UNSAFE = ("tensorflow", "torch", "jax")
+# Each holds a copy of the model on the GPU. With two, one decodes while the other's model runs.
+_GPU_WORKERS = 2
 _USES_PROCESSES = {"multi_processing": True, "multi_threading": False}
 
 
@@ -56,17 +59,19 @@ class LocalPipeline(BuildPipeline):
             workers = count
         if processes is None:
             processes = _USES_PROCESSES.get(mode)
-        self._workers, self._processes = workers or usable_cores(), processes
-        super().__init__(LocalRunner(self._workers), options)
+        self._workers, self._processes = usable_cores() if workers == 0 else workers, processes
+        super().__init__(LocalRunner(self._workers or usable_cores()), options)
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
         """Chooses between threads and processes, and returns once the pipeline has ended."""
+        uses_gpu, cores = self.uses_gpu(), usable_cores()
+        workers = self._workers or (min(cores, _GPU_WORKERS) if uses_gpu else cores)
         if not (self._can_fork() if self._processes is None else self._processes):
-            self.runner = LocalRunner(self._workers, fork=False)
-        elif any(name in sys.modules for name in FORK_UNSAFE):
-            self.runner = FreshProcessRunner(self._workers, only_builds=self.has_only_builds())
+            self.runner = LocalRunner(workers, fork=False)
+        elif any(name in sys.modules for name in FORK_UNSAFE) or cuda.is_initialized():
+            self.runner = FreshProcessRunner(workers, only_builds=self.has_only_builds())
         else:
-            self.runner = LocalRunner(self._workers, fork=True)
+            self.runner = LocalRunner(workers, fork=True, always_fork=uses_gpu)
         return super().run(*args, **kwargs)
 
     def check_locations(self, locations: Mapping[str, str]) -> None:

@@ -25,7 +25,16 @@ def is_handler(value: object) -> bool:
 
 def to_array(value: Any) -> np.ndarray:
     """A result of NumPy, PyTorch, TensorFlow or JAX, as a NumPy array."""
-    return np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        if str(value.dtype) == "torch.bfloat16":  # NumPy has no such type; float32 holds it exactly
+            value = value.float()
+    return np.asarray(value)
+
+
+def device_name(device: object) -> str:
+    """One spelling for each device. Beam and TensorFlow call CUDA "GPU"."""
+    return str(device).lower().replace("gpu", "cuda")
 
 
 class HandlerLoader:
@@ -42,7 +51,7 @@ class HandlerLoader:
     def device(self) -> str | None:
         """Such as "cpu" or "cuda", if the handler says."""
         devices = (getattr(each, "_device", None) for each in self._layers())
-        return next((str(device).lower() for device in devices if device), None)
+        return next((device_name(device) for device in devices if device), None)
 
     def __call__(self) -> Callable[[Any], Any]:
         wanted = self.device()

@@ -19,7 +19,7 @@ from transforms.inputs.input import Input
 from transforms.settings import check_at_least
 from transforms.step import Settled, Step
 from transforms.steps.audio.sample_rate import SAMPLE_RATE, WAVEFORM
-from transforms.steps.model.handlers import HandlerLoader, is_handler, to_array
+from transforms.steps.model.handlers import HandlerLoader, device_name, is_handler, to_array
 from transforms.steps.model.loaded import LoadedModel, model_for
 from transforms.steps.model.weights import hash_weights
 from transforms.watchdog import stopping
@@ -45,6 +45,7 @@ class RunModel(Step):
             lets a build check the later steps before launch, and write each example only once.
         keep_input: False removes `column` from the examples.
         device: Where `load` puts the model, such as "cpu" or "cuda". It is part of the settings.
+            With a GPU, the local runner starts fewer workers by default.
         threads: The threads of each worker's model. Keep workers × threads within the cores.
         version: Stands in for `weights` where there are no files to name. With neither, a build
             reuses no earlier work.
@@ -83,6 +84,11 @@ class RunModel(Step):
             weights = [weights]
         if is_handler(load):
             load = HandlerLoader(load)
+            if device and load.device() not in (None, device_name(device)):
+                raise UsageError(
+                    f"RunModel has device={device!r}, and its handler uses {load.device()}. "
+                    'Beam\'s handlers take device="GPU" or "CPU", and use the CPU for "cuda".'
+                )
             device = load.device() or device
             if (own := load.weights()) is not None:
                 weights = [*own, *(weights or ())]
@@ -97,7 +103,7 @@ class RunModel(Step):
         self.batch_size = batch_size
         self.output = {into: output} if isinstance(output, Column) else output
         self.keep_input = keep_input
-        self.device = str(device or "cpu")
+        self.device = device_name(device or "cpu")
         self.threads = threads
         self._names = (column,) if isinstance(column, str) else tuple(column)
         if not self._names:
@@ -109,6 +115,10 @@ class RunModel(Step):
         # The hashes of the code and of the weights then cover all that a version would.
         self.version = "" if version is None and weights is not None else version
         self._key = uuid.uuid4().hex  # shared by the copies that reach one process
+
+    @property
+    def uses_gpu(self) -> bool:
+        return self.device != "cpu"
 
     def input_columns(self) -> tuple[str, ...]:
         has_rate = WAVEFORM in self._names and not self.keep_input
