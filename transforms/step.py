@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any, ClassVar, NamedTuple
 
 import apache_beam as beam
+import numpy as np
 
 from shardmill.errors import ShardmillError, UsageError
 from shardmill.ledger import Entry
@@ -13,6 +14,7 @@ from shardmill.rows import Rows
 from shardmill.schema import Column, Schema, show
 from transforms.adapter import ApplyStep
 from transforms.batch import Batch, Note, make_batches
+from transforms.cuts import Cut
 from transforms.inputs.input import Input
 from transforms.step_metrics import StepMetrics
 
@@ -26,13 +28,6 @@ class Settled(NamedTuple):
     unread: Sequence[Entry] = ()  # inputs that are not to be read
     labels: Collection[str] = ()  # names that get a number even if no example has them
     warnings: Mapping[str, Mapping[str, int]] = {}  # by split
-
-
-class Cut(NamedTuple):
-    """How a step cuts rows, which decides whether a later step can cut them again."""
-
-    step: str
-    length: int | None = None  # of each row, if rows are parts of a sequence that do not overlap
 
 
 class Step(beam.PTransform):
@@ -130,9 +125,9 @@ class Step(beam.PTransform):
         """
         return None
 
-    def row_cut(self) -> Cut | None:
-        """How the step cuts rows, or None if it leaves their offsets alone."""
-        return None
+    def row_cut(self, earlier: Cut | None) -> Cut | None:
+        """How the step's rows lie in their source, given how the rows that it takes do."""
+        return earlier
 
     def settle(self, inputs: Sequence[Input]) -> Settled:
         """Shows the step every input of a `BuildDataset` before launch, and before `max_files`."""
@@ -160,7 +155,7 @@ class Step(beam.PTransform):
         step = copy(self)
         step._earlier_cut = getattr(elements, "_shardmill_cut", None)
         result = elements | "Apply" >> step._par_do()
-        if cut := self.row_cut() or step._earlier_cut:
+        if cut := self.row_cut(step._earlier_cut):
             is_one = isinstance(result, beam.PCollection)
             (result if is_one else result[None])._shardmill_cut = cut
         return result
@@ -219,16 +214,22 @@ class Step(beam.PTransform):
             if len(checked) < _MAX_CHECKED:
                 checked.add(key)
 
-    def _check_second_cut(self, source: str, length: int) -> None:
-        """Refuses to cut a row whose steps are not positions in the source that it alone covers."""
-        earlier = self._earlier_cut
-        if earlier and source and earlier.length != length:
-            raise UsageError(
-                f"{self.default_label()} cannot cut the rows that {earlier.step} has cut from "
-                f"{source}: they overlap, or their first axis is no longer the source's, so the "
-                "offsets would not be positions in the source. Cut just once, after the steps "
-                "that change the length."
-            )
+    def _offsets(self, batch: Batch, row: int, length: int, count: int, stride: int) -> np.ndarray:
+        """The offsets of `count` parts, one at every `stride` of a row's `length` entries."""
+        start, earlier = batch.offset.item(row), self._earlier_cut
+        if not (earlier and batch.source[row]):  # a plain element without a source has no offset
+            return np.arange(start, start + count * stride, stride)
+        positions = earlier.positions(length, np.arange(count) * stride)
+        if positions is None:
+            cause = f"it cannot tell where in the source the {length} entries of a row lie"
+        elif not earlier.are_distinct(positions):
+            cause = "the rows overlap, so that the parts' offsets would repeat or go backwards"
+        else:
+            return start + positions
+        raise UsageError(
+            f"{self.default_label()} cannot cut the rows that {earlier.step} has cut from "
+            f"{batch.source[row]}: {cause}. Cut just once, after the steps that change the length."
+        )
 
     def _column(self, schema: Schema, name: str) -> Column:
         if name not in schema:
@@ -259,7 +260,7 @@ def link(steps: Sequence[Step]) -> None:
         names.append(name := step.default_label())
         step._metrics_name = f"{name}_{names.count(name)}" if names.count(name) > 1 else name
         step._earlier_cut = cut
-        cut = step.row_cut() or cut
+        cut = step.row_cut(cut)
 
 
 def replace_column(schema: Schema, old: str, **new: Column) -> Schema:

@@ -9,9 +9,10 @@ from shardmill.errors import BadInput, UsageError
 from shardmill.rows import Rows
 from shardmill.schema import Column, Schema
 from transforms.batch import Batch, Drop, Failure, Note
+from transforms.cuts import Cut, windows_cut
 from transforms.inputs.speech.transcripts import TEXT_NAMES
 from transforms.settings import check_at_least
-from transforms.step import Cut, Step, replace_column
+from transforms.step import Step, replace_column
 from transforms.steps.audio.sample_rate import (
     SAMPLE_RATE,
     WAVEFORM,
@@ -63,8 +64,8 @@ class CutChunks(Step):
     def input_columns(self) -> tuple[str, ...]:
         return (WAVEFORM, SAMPLE_RATE) if self.column == WAVEFORM else (self.column,)
 
-    def row_cut(self) -> Cut:
-        return Cut(self.default_label(), int(self.chunk_size))
+    def row_cut(self, earlier: Cut | None) -> Cut:
+        return windows_cut(self.default_label(), earlier, self.chunk_size, self.chunk_size)
 
     def output_schema(self, schema: Schema) -> Schema:
         given = self._column(schema, self.column)
@@ -99,9 +100,8 @@ class CutChunks(Step):
             yield from self._cut(batch, row, values)
 
     def _cut(self, batch: Batch, row: int, values: np.ndarray) -> Iterator[Rows | Note]:
-        self._check_second_cut(batch.source[row], len(values))
-        chunks, start = cut_chunks(values, self.chunk_size), int(batch.offset[row])
-        offset = np.arange(start, start + len(chunks) * self.chunk_size, self.chunk_size)
+        chunks = cut_chunks(values, self.chunk_size)
+        offset = self._offsets(batch, row, len(values), len(chunks), self.chunk_size)
         yield batch.expand_row(row, offset, replace=self.column, **{self.into: chunks})
         if remainder := len(values) % self.chunk_size:
             yield Drop(batch.source[row], f"{self.unit} short of a {self._chunk_name}", remainder)

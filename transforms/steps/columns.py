@@ -11,6 +11,7 @@ from shardmill.ledger import FILTERED
 from shardmill.rows import Rows, runs
 from shardmill.schema import ORIGIN, Column, Schema, as_values
 from transforms.batch import Batch, Drop, Failure, Note
+from transforms.cuts import Cut
 from transforms.step import Step
 from transforms.steps.audio.sample_rate import keep_rate
 
@@ -60,6 +61,9 @@ class MapColumns(Step):
         _check_function(self, self.fn)
         if not all(isinstance(column, Column) for column in (self.schema or {}).values()):
             raise UsageError(f"schema needs a shardmill.Column for each name, not {self.schema!r}")
+
+    def row_cut(self, earlier: Cut | None) -> Cut | None:
+        return earlier and earlier.after_function()
 
     def output_schema(self, schema: Schema) -> Schema | None:
         return self.schema and keep_rate(schema, self.schema)

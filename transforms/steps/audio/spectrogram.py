@@ -1,7 +1,7 @@
 """Waveforms to spectrograms, with librosa's values."""
 
 from collections.abc import Iterator
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from shardmill.rows import Rows
 from shardmill.schema import Column, Schema
 from shardmill.spectra import Scale, count_frames, mel_filters, spectrogram
 from transforms.batch import Batch, Failure, Note
+from transforms.cuts import Cut
 from transforms.settings import check_at_least
 from transforms.step import Step
 from transforms.steps.audio.sample_rate import (
@@ -62,6 +63,15 @@ class ComputeSpectrogram(Step):
 
     def input_columns(self) -> tuple[str, ...]:
         return (WAVEFORM, SAMPLE_RATE)
+
+    def row_cut(self, earlier: Cut | None) -> Cut | None:
+        if earlier is None:
+            return None
+        hops = {
+            count_frames(samples, self.n_fft, self.hop_length): hop * self.hop_length
+            for samples, hop in earlier.hops.items()
+        }
+        return replace(earlier, hops={**earlier.hops, **hops} if self.keep_waveform else hops)
 
     def output_schema(self, schema: Schema) -> Schema:
         given = self._column(schema, WAVEFORM)

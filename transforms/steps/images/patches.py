@@ -10,8 +10,9 @@ from shardmill.errors import UsageError
 from shardmill.rows import Rows
 from shardmill.schema import Column, Schema
 from transforms.batch import BATCH_BYTES, Batch, Drop, Failure
+from transforms.cuts import Cut
 from transforms.settings import as_pair
-from transforms.step import Cut, Step, replace_column
+from transforms.step import Step, replace_column
 
 Pair = tuple[int, int]
 
@@ -40,7 +41,9 @@ class ExtractPatches(Step):
 
     Replaces `image` (H, W) or (H, W, channels), of any dtype, with `patch` (h, w) or
     (h, w, channels). A patch's offset is its number, plus the image's own offset times the
-    patches in the image. Pixels outside every patch are counted.
+    patches in the image. If the image was cut from a sequence, it is the position of the patch's
+    top plus its number from the left, where those are distinct. Pixels outside every patch are
+    counted.
 
     Args:
         patch_size: (height, width), or one number for both.
@@ -70,7 +73,7 @@ class ExtractPatches(Step):
     def input_columns(self) -> tuple[str, ...]:
         return (self.column, *self.masks)
 
-    def row_cut(self) -> Cut:
+    def row_cut(self, earlier: Cut | None) -> Cut:
         return Cut(self.default_label())
 
     def output_schema(self, schema: Schema) -> Schema:
@@ -87,7 +90,7 @@ class ExtractPatches(Step):
             if image.ndim != 2 and not _is_channel_last(image.shape, self.patch_size):
                 raise self._wrong_shape(image.shape)
             grid = patch_grid(image, self.patch_size, self._stride)
-            start = int(batch.offset[row]) * grid.shape[0] * grid.shape[1]
+            offsets = self._patch_offsets(batch.offset.item(row), len(image), *grid.shape[:2])
             masks = {name: batch.columns[name][row] for name in self.masks}
             if any(mask.shape[:2] != image.shape[:2] for mask in masks.values()):
                 yield Failure(batch.source[row], "its mask and its image differ in size")
@@ -98,12 +101,21 @@ class ExtractPatches(Step):
             for first, patches in _copies(grid):
                 numbers = np.arange(first, first + len(patches))
                 rows = batch.expand_row(
-                    row, start + numbers, replace=self.column, **{self.into: patches}
+                    row, offsets[numbers], replace=self.column, **{self.into: patches}
                 )
                 places = np.divmod(numbers, grid.shape[1] or 1)
                 yield rows.with_columns(**{name: cut[places] for name, cut in grids.items()})
             if outside := pixels_outside(image, grid, self._stride):
                 yield Drop(batch.source[row], "pixels outside every patch", outside)
+
+    def _patch_offsets(self, offset: int, height: int, down: int, across: int) -> np.ndarray:
+        if cut := self._earlier_cut:
+            tops = cut.positions(height, np.arange(down) * self._stride[0])
+            if tops is not None:
+                positions = np.add.outer(tops, np.arange(across)).ravel()
+                if cut.are_distinct(positions):
+                    return offset + positions
+        return np.arange(offset * down * across, (offset + 1) * down * across)
 
     def _wrong_shape(self, given: object) -> UsageError:
         return UsageError(

@@ -15,6 +15,7 @@ from shardmill.schema import Column, Schema, as_values, describe, show
 from shardmill.storage import Location, absolute
 from transforms.adapter import ApplyStepInGroups
 from transforms.batch import Batch, Failure, Note, make_batches, non_finite
+from transforms.cuts import Cut
 from transforms.inputs.input import Input
 from transforms.settings import check_at_least
 from transforms.step import Settled, Step
@@ -128,6 +129,9 @@ class RunModel(Step):
         for name in self._names:
             self._column(schema, name)
         return None if self.output is None else self._with_results(schema, self.output)
+
+    def row_cut(self, earlier: Cut | None) -> Cut | None:
+        return earlier and earlier.after_function()
 
     def settle(self, inputs: Sequence[Input]) -> Settled:
         self._check_weights()

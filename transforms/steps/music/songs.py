@@ -13,8 +13,9 @@ from shardmill.ledger import FILTERED
 from shardmill.rows import Rows, runs
 from shardmill.schema import Column, Schema, show
 from transforms.batch import Batch, Drop, Note, Remark
+from transforms.cuts import Cut, windows_cut
 from transforms.settings import check_at_least
-from transforms.step import Cut, Step, replace_column
+from transforms.step import Step, replace_column
 
 ZERO_NORM = 1e-6
 COMPONENTS = ("z", "mu", "sigma")  # of MusicVAE's (3, T, D)
@@ -96,16 +97,15 @@ def _kept(
     batch: Batch,
     row: int,
     name: str,
-    at: np.ndarray,
+    offsets: np.ndarray,
     keep: np.ndarray | None,
     new: Mapping[str, Any],
 ) -> Iterator[Rows]:
-    """The examples that start `at` these steps, in runs, so that they stay views.
+    """The examples with these offsets, in runs, so that they stay views.
 
     `keep` is a mask, or None for all.
     """
-    offsets = batch.offset[row] + at
-    if keep is None and len(at):
+    if keep is None and len(offsets):
         yield batch.expand_row(row, offsets, replace=name, **new)
     elif keep is not None:
         for start, stop in runs(keep):
@@ -148,9 +148,8 @@ class WindowSongs(_SongStep):
     def input_columns(self) -> tuple[str, ...]:
         return (*super().input_columns(), "length")
 
-    def row_cut(self) -> Cut:
-        overlaps = self.stride < self.context_length
-        return Cut(self.default_label(), None if overlaps else int(self.context_length))
+    def row_cut(self, earlier: Cut | None) -> Cut:
+        return windows_cut(self.default_label(), earlier, self.context_length, self.stride)
 
     def output_schema(self, schema: Schema) -> Schema:
         name, song = self._song_column(schema)
@@ -165,20 +164,21 @@ class WindowSongs(_SongStep):
             lengths = np.full_like(batch.columns["length"], context)
             batch = batch.with_columns(length=lengths)
         for row, name, song in self._songs(batch):
-            self._check_second_cut(batch.source[row], len(song))
             spans = windows(song, span, self.stride)
-            at = np.arange(0, len(spans) * self.stride, self.stride)
+            count = len(spans)
+            offsets = self._offsets(batch, row, len(song), count, self.stride)
             new = {self.into: spans[:, :context]}
             if self.targets:
                 new[self.targets] = spans[:, context]
             keep = None
             if self.remove_zeros and (zero := is_zero(song)).any():
                 zeros_before = np.concatenate([[0], zero.cumsum()])
+                at = np.arange(count) * self.stride
                 keep = zeros_before[at + context] == zeros_before[at]
-            yield from _kept(batch, row, name, at, keep, new)
+            yield from _kept(batch, row, name, offsets, keep, new)
             if keep is not None and (removed := len(keep) - int(keep.sum())):
                 yield Drop(batch.source[row], "windows with a zero vector", removed, FILTERED)
-            if left := len(song) - (int(at[-1]) + span if len(at) else 0):
+            if left := len(song) - ((count - 1) * self.stride + span if count else 0):
                 yield Drop(batch.source[row], "steps short of a window", left)
 
 
@@ -199,7 +199,7 @@ class FlattenSongs(_SongStep):
     _: KW_ONLY
     remove_zeros: bool = False
 
-    def row_cut(self) -> Cut:
+    def row_cut(self, earlier: Cut | None) -> Cut:
         return Cut(self.default_label())
 
     def output_schema(self, schema: Schema) -> Schema:
@@ -208,9 +208,9 @@ class FlattenSongs(_SongStep):
 
     def apply(self, batch: Batch) -> Iterator[Rows | Note]:
         for row, name, song in self._songs(batch):
-            self._check_second_cut(batch.source[row], len(song))
+            offsets = self._offsets(batch, row, len(song), len(song), 1)
             keep = ~is_zero(song) if self.remove_zeros else None
-            yield from _kept(batch, row, name, np.arange(len(song)), keep, {self.into: song})
+            yield from _kept(batch, row, name, offsets, keep, {self.into: song})
             if keep is not None and (removed := len(keep) - int(keep.sum())):
                 yield Drop(batch.source[row], "zero vectors", removed, FILTERED)
 

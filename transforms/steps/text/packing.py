@@ -10,8 +10,9 @@ from shardmill.errors import UsageError
 from shardmill.rows import Rows
 from shardmill.schema import Column, Schema
 from transforms.batch import Batch, Failure, Note, Packed, make_batches
+from transforms.cuts import Cut
 from transforms.settings import check_at_least
-from transforms.step import Cut, Step
+from transforms.step import Step
 
 PACKINGS = ("concat", "fit", "none")
 
@@ -56,8 +57,8 @@ class PackTokens(Step):
     def joins_sources(self) -> bool:
         return self.pack != "none"
 
-    def row_cut(self) -> Cut | None:
-        return Cut(self.default_label()) if self.joins_sources else None
+    def row_cut(self, earlier: Cut | None) -> Cut | None:
+        return Cut(self.default_label()) if self.joins_sources else earlier
 
     def input_columns(self) -> tuple[str, ...]:
         return ("tokens",)
