@@ -7,7 +7,7 @@ from itertools import chain
 from shardmill.manifest import fingerprint
 from shardmill.storage import Folder
 from transforms.engine.context import WORK
-from transforms.inputs.fetch import cache_folder
+from transforms.inputs.cache import cache_folder
 from transforms.inputs.input import Input
 from transforms.inputs.streams import open_file
 

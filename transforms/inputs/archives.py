@@ -20,7 +20,7 @@ from shardmill.storage import is_local
 from transforms.inputs import tars
 from transforms.inputs.archive_names import is_archive_name
 from transforms.inputs.archive_scan import Listed, Scan
-from transforms.inputs.fetch import cache_folder
+from transforms.inputs.cache import cache_folder
 from transforms.inputs.input import Member
 from transforms.inputs.members import ZIP_MAGIC, View
 from transforms.inputs.streams import open_file

@@ -1,46 +1,36 @@
-"""One HTTP download that retries, resumes, and notices a connection that ends early."""
+"""One HTTP download that retries, and resumes where the server allows it."""
 
-import http.client
 import json
 import os
-import re
 import ssl
 import sys
 import time
-import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
-from urllib.error import HTTPError, URLError
+from typing import Any
+
+import requests
+import urllib3
 
 from shardmill.errors import StorageError, UsageError
 
-_TIMEOUT_SECONDS = 30.0  # of silence
-_PAUSES = (0.5, 1.0, 2.0, 4.0)  # in seconds, between attempts that get no further
+_TIMEOUT_SECONDS = 30.0  # without any data
+_PAUSES = (0.5, 1.0, 2.0, 4.0)  # in seconds, between attempts that make no progress
 _MAX_ATTEMPTS = 100
+_RETRY_STATUSES = (408, 429, 500, 502, 503, 504)
 _REPORT_SECONDS = 10.0
-_BLOCK = 1 << 20
+_BLOCK = 1 << 16
+
+_Report = Callable[[int, int | None], None]  # takes the bytes so far, and the total if it is known
 
 
-class _Version(NamedTuple):
-    """What the server said of the file."""
-
-    validator: str | None = None
-    size: int | None = None
-
-
-class _Interrupted(Exception):
+class _Retry(Exception):
     """A failure that another attempt may get past."""
 
 
-def say(line: str) -> None:
-    """Prints a line of progress."""
-    print(line, file=sys.stderr, flush=True)
-
-
 def download(url: str, part: Path) -> None:
-    """Fills the file `part`, going on from what it holds if the server has the same version.
+    """Fills the file `part`, continuing from what it holds if the server has the same version.
 
     Raises `UsageError` if there is no such file, and `StorageError` for any other failure.
     """
@@ -49,150 +39,114 @@ def download(url: str, part: Path) -> None:
     with _progress(url, part.stem) as report:
         for attempt in range(1, _MAX_ATTEMPTS + 1):
             try:
-                _attempt(url, part, report)
-                break
-            except _Interrupted as error:
+                return _attempt(url, part, report)
+            except (_Retry, requests.RequestException, urllib3.exceptions.HTTPError) as error:
                 if (size := part.stat().st_size) > furthest:
                     furthest, stalls = size, 0
                 if stalls == len(_PAUSES) or attempt == _MAX_ATTEMPTS:
-                    raise StorageError(
-                        f"cannot download {url}: {error} ({attempt} attempts)"
-                    ) from error
+                    message = f"cannot download {url}: {error} ({attempt} attempts)"
+                    raise StorageError(message) from error
                 time.sleep(_PAUSES[stalls])
                 stalls += 1
-    Path(f"{part}.json").unlink(missing_ok=True)
 
 
-def _attempt(url: str, part: Path, report: Callable[[int, int | None], None]) -> None:
-    """Makes `part` the whole file, or raises."""
-    version_file = Path(f"{part}.json")
-    known = _Version()
-    with suppress(FileNotFoundError, TypeError, ValueError):
-        known = _Version(*json.loads(version_file.read_bytes()))
-    have = part.stat().st_size if known.validator else 0
-    headers = {"Range": f"bytes={have}-", "If-Range": str(known.validator)} if have else {}
-    with _request(url, headers) as response:
-        start, version = _describe(response)
-        if response.status == 200:
-            os.truncate(part, have := 0)
-            version_file.write_text(json.dumps(version))
-        elif response.status not in (206, 416):
-            raise _refusal(url, response)
+def _attempt(url: str, part: Path, report: _Report) -> None:
+    """Makes `part` the whole file, or raises. PART.json holds its ETag or date, and its size."""
+    version_file, version, size = Path(f"{part}.json"), None, None
+    with suppress(FileNotFoundError, ValueError):
+        version, size = json.loads(version_file.read_bytes())
+    have = part.stat().st_size if version and size else 0
+    resume = {"Range": f"bytes={have}-", "If-Range": str(version)} if have else {}
+    with _Session() as session, _get(session, url, resume) as response:
+        if response.status_code == 200:
+            size, have = response.raw.length_remaining, 0
+            if size is None and not response.raw.chunked:
+                raise StorageError(
+                    f"cannot download {url}: the server gives no length, so a cut file would pass "
+                    "for a whole one. Download it yourself, and give the file as INPUT"
+                )
+            os.truncate(part, 0)
+            version_file.write_text(json.dumps([_version(response), size]))
+        elif not have or response.status_code not in (206, 416):
+            raise _status_error(url, response)
         elif (
-            start != have
-            or version.validator not in (None, known.validator)  # some servers ignore If-Range
-            or known.size not in (None, version.size)
+            response.headers.get("Content-Range") != f"bytes {have}-{size - 1}/{size}"
+            or _version(response) not in (None, version)  # some servers ignore If-Range
         ):
-            version_file.unlink(missing_ok=True)
-            raise _Interrupted("the server sent another part than was asked for")
+            version_file.unlink()
+            raise _Retry("the server sent another part than was asked for")
         with part.open("ab") as file:
-            while True:
-                report(have, version.size)
-                with _network(url):
-                    block = response.read1(_BLOCK)
-                if not block:
-                    break
+            for block in response.raw.stream(_BLOCK, decode_content=False):
                 have += file.write(block)
-                file.flush()
+                report(have, size)
+            file.flush()
             os.fsync(file.fileno())
-        size = version.size
-        end_is_marked = response.status == 200 and response.chunked
-    if size is None and not end_is_marked:
-        # The end looks just like a cut, but an answer to a range may state the size.
-        with _request(url, {"Range": "bytes=0-0"}) as response:
-            size = _describe(response)[1].size if response.status in (200, 206) else None
-        if size is None:
-            raise StorageError(
-                f"cannot download {url}: the server gives no length, so a cut file would pass "
-                "for a whole one. Download it yourself, and give the file as INPUT"
-            )
     if size not in (None, have):
-        raise _Interrupted(f"the connection ended after {have:,} of {size:,} bytes")
+        raise _Retry(f"the connection ended after {have:,} of {size:,} bytes")
+    version_file.unlink()
 
 
-def _describe(response: Any) -> tuple[int | None, _Version]:
-    """Where in the file the body starts, and which version of the file that is."""
+class _Session(requests.Session):
+    def rebuild_auth(self, prepared_request: Any, response: Any) -> None:
+        """Called for each redirect. The base class would add a password from ~/.netrc."""
+        if response.url.startswith("https:") and not prepared_request.url.startswith("https:"):
+            raise StorageError(f"{response.url} redirects to the insecure {prepared_request.url}")
+
+
+def _get(session: _Session, url: str, headers: dict[str, str]) -> requests.Response:
+    trusted = ssl.get_default_verify_paths()  # the system's certificates, or $SSL_CERT_FILE
+    return session.get(
+        url,
+        headers={"User-Agent": "shardmill", "Accept-Encoding": "identity", **headers},
+        stream=True,
+        timeout=_TIMEOUT_SECONDS,
+        verify=trusted.cafile or trusted.capath or True,
+        auth=lambda request: request,  # or ~/.netrc would be used
+    )
+
+
+def _version(response: requests.Response) -> str | None:
+    """What If-Range takes: a strong ETag, or else the date."""
     tag = response.headers.get("ETag")
-    validator = tag if tag and not tag.startswith("W/") else response.headers.get("Last-Modified")
-    if response.status == 200:
-        return 0, _Version(validator, response.length)
-    span = re.fullmatch(r"bytes (\d+)-\d+/(?:(\d+)|\*)", response.headers.get("Content-Range", ""))
-    if response.status != 206 or not span:
-        return None, _Version()
-    return int(span[1]), _Version(validator, int(span[2]) if span[2] else None)
+    return tag if tag and not tag.startswith("W/") else response.headers.get("Last-Modified")
 
 
-def _refusal(url: str, response: Any) -> Exception:
-    cause = f"HTTP {response.status} {response.reason}".splitlines()[0]
-    if response.status in (408, 429, 500, 502, 503, 504):
-        return _Interrupted(cause)
-    kind = UsageError if response.status in (404, 410) else StorageError
+def _status_error(url: str, response: requests.Response) -> Exception:
+    cause = f"HTTP {response.status_code} {response.reason}"
+    if response.status_code in _RETRY_STATUSES:
+        return _Retry(cause)
+    kind = UsageError if response.status_code in (404, 410) else StorageError
     return kind(f"cannot download {url}: {cause}")
 
 
-class _Redirects(urllib.request.HTTPRedirectHandler):
-    def redirect_request(
-        self, req: Any, fp: Any, code: int, msg: str, headers: Any, newurl: str
-    ) -> Any:
-        new = super().redirect_request(req, fp, code, msg, headers, newurl)
-        if new and new.type not in ("https", req.type):
-            raise HTTPError(req.full_url, code, f"to the insecure {newurl}", headers, fp)
-        return new
-
-
-def _request(url: str, headers: dict[str, str]) -> Any:
-    """The response, whatever its status. urllib never unpacks a Content-Encoding."""
-    headers = {"User-Agent": "shardmill", "Accept-Encoding": "identity", **headers}
-    with _network(url):
-        try:
-            request = urllib.request.Request(url, headers=headers)
-            return urllib.request.build_opener(_Redirects).open(request, timeout=_TIMEOUT_SECONDS)
-        except HTTPError as response:
-            return response
-
-
 @contextmanager
-def _network(url: str) -> Iterator[None]:
-    """Tells the faults of the network, which are worth a retry, from those of the disk."""
-    try:
-        yield
-    except (OSError, ValueError, http.client.HTTPException) as error:
-        cause = error.reason if isinstance(error, URLError) else error
-        if isinstance(cause, ssl.SSLCertVerificationError):
-            raise StorageError(f"cannot download {url}: {cause}") from error
-        cut = isinstance(cause, http.client.IncompleteRead)
-        raise _Interrupted("the connection ended early" if cut else str(cause)) from error
+def _progress(url: str, name: str) -> Iterator[_Report]:
+    """A bar on a terminal, or else a line now and then."""
+    from rich import console, progress
 
-
-@contextmanager
-def _progress(url: str, name: str) -> Iterator[Callable[[int, int | None], None]]:
-    say(f"Downloading {url}")
-    bar = None
-    if sys.stderr.isatty():
-        from rich import console, progress
-
-        bar = progress.Progress(
-            progress.BarColumn(),
-            progress.DownloadColumn(),
-            progress.TransferSpeedColumn(),
-            progress.TimeRemainingColumn(),
-            console=console.Console(stderr=True),
-            auto_refresh=False,  # no thread, because the workers are forked later
-            redirect_stdout=False,
-            transient=True,
-        )
-        task = bar.add_task(name, total=None)
-    last = time.monotonic()
+    print(f"Downloading {url}", file=sys.stderr)
+    bar = progress.Progress(
+        progress.BarColumn(),
+        progress.DownloadColumn(),
+        progress.TransferSpeedColumn(),
+        progress.TimeRemainingColumn(),
+        console=console.Console(stderr=True),
+        auto_refresh=False,  # no thread, because the workers are forked later
+        redirect_stdout=False,
+        transient=True,
+    )
+    task, last, is_terminal = bar.add_task(name, total=None), time.monotonic(), sys.stderr.isatty()
 
     def report(have: int, size: int | None) -> None:
         nonlocal last
-        if time.monotonic() - last < (0.1 if bar else _REPORT_SECONDS):
+        if time.monotonic() - last < (0.1 if is_terminal else _REPORT_SECONDS):
             return
         last = time.monotonic()
-        if bar:
+        if is_terminal:
             bar.update(task, completed=have, total=size, refresh=True)
         else:
-            say(f"{name}: {have / 1e6:,.1f}" + (f" of {size / 1e6:,.1f} MB" if size else " MB"))
+            total = f" of {size / 1e6:,.1f}" if size else ""
+            print(f"{name}: {have / 1e6:,.1f}{total} MB", file=sys.stderr)
 
-    with bar or nullcontext():
+    with bar if is_terminal else nullcontext():
         yield report

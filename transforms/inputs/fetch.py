@@ -9,6 +9,7 @@ import fcntl
 import hashlib
 import os
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,7 +17,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 from shardmill.errors import UsageError
 from shardmill.storage import faults
-from transforms.inputs.download import download, say
+from transforms.inputs.cache import cache_folder
 
 CORPORA = {
     "enwik9": "https://mattmahoney.net/dc/enwik9.zip",
@@ -32,14 +33,6 @@ def is_download(location: str) -> bool:
     return location.lower().startswith(("https://", "http://", "corpus:"))
 
 
-def cache_folder() -> str:
-    """$SHARDMILL_CACHE, or else `shardmill` in the user's cache folder."""
-    folder = os.environ.get("SHARDMILL_CACHE") or os.path.join(
-        os.environ.get("XDG_CACHE_HOME") or "~/.cache", "shardmill"
-    )
-    return os.path.realpath(os.path.expanduser(folder))
-
-
 def fetch(location: str) -> str:
     """The path of the whole file in the cache. An intact copy there costs no request."""
     url = _resolve(location)
@@ -52,7 +45,7 @@ def fetch(location: str) -> str:
         with _locked(path):
             if not _is_intact(path):
                 if path.exists():
-                    say(f"The cached copy of {url} is damaged; downloading it again")
+                    print(f"Downloading {url} again: the copy is damaged", file=sys.stderr)
                     path.unlink()
                 _store(url, path)
     return str(path)
@@ -108,15 +101,18 @@ def _locked(path: Path) -> Iterator[None]:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            say(f"Waiting for another process that is downloading {path.name}")
+            print(f"Waiting for another process that is downloading {path.name}", file=sys.stderr)
             fcntl.flock(lock, fcntl.LOCK_EX)
         yield
 
 
 def _store(url: str, path: Path) -> None:
+    from transforms.inputs.download import download  # requests is slow to import
+
     part = _beside(path, ".part")
     download(url, part)
     digest = _sha256(part)
     _beside(path, ".sha256").write_bytes(f"{digest}  ".encode() + os.fsencode(path.name) + b"\n")
     part.replace(path)
-    say(f"Downloaded {path.name}: {path.stat().st_size:,} bytes, SHA-256 {digest}")
+    size = path.stat().st_size
+    print(f"Downloaded {path.name}: {size:,} bytes, SHA-256 {digest}", file=sys.stderr)

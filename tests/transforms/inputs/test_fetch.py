@@ -17,7 +17,8 @@ import pytest
 from shardmill.errors import StorageError, UsageError
 from tests.support import ROOT
 from transforms.inputs import download as module
-from transforms.inputs.fetch import CORPORA, cache_folder, fetch, is_download
+from transforms.inputs.cache import cache_folder
+from transforms.inputs.fetch import CORPORA, fetch, is_download
 
 BODY = random.Random(0).randbytes(100_000)
 
@@ -151,8 +152,7 @@ def test_a_damaged_copy_is_replaced(server, capsys):
         ({"ranges": False}, [None, "bytes=1000-"]),
         ({"validator": None}, [None, None]),
         ({"validator": None, "headers": {"ETag": 'W/"weak"'}}, [None, None]),
-        ({"framing": "chunks"}, [None, "bytes=993-"]),
-        ({"framing": None}, [None, "bytes=0-0", "bytes=1000-"]),
+        ({"framing": "chunks"}, [None, None]),
     ],
 )
 def test_a_cut_connection(server, habits, expected):
@@ -162,7 +162,7 @@ def test_a_cut_connection(server, habits, expected):
 
 
 def test_a_server_that_states_no_size(server):
-    server.habits = {"framing": None, "ranges": False}
+    server.habits = {"framing": None}
     with pytest.raises(StorageError, match="gives no length"):
         fetch(server.url)
 
@@ -207,6 +207,14 @@ def test_statuses(server, status, error, requests):
     with pytest.raises(error, match=f"{server.url}: HTTP {status}"):
         fetch(server.url)
     assert len(server.requests) == requests
+
+
+def test_no_password_is_sent(server, tmp_path, monkeypatch):
+    (tmp_path / "netrc").write_text("default login me password secret\n")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    server.script = [{"status": 302, "headers": {"Location": server.url + ".moved"}}]
+    assert fetched(server.url) == BODY
+    assert [request["Authorization"] for request in server.requests] == [None, None]
 
 
 def test_a_redirect_loop(server):

@@ -13,7 +13,8 @@ import numpy as np
 
 from shardmill.errors import StorageError, UsageError, install_hint
 from shardmill.storage import Folder, absolute, is_local
-from transforms.inputs.fetch import cache_folder, fetch, is_download
+from transforms.inputs.cache import cache_folder
+from transforms.inputs.fetch import fetch, is_download
 
 _MAIN = "tokenizer.json"
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@[\w./-]+)?")
