@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
-from shardmill.errors import BadInput, BuildError
+from shardmill.errors import BadInput
 from transforms.decode.audio_headers import CUT_SHORT, DAMAGED, DAMAGED_OR_CUT, Window
 from transforms.decode.downmix import RatedBlock
 from transforms.inputs.unpacking import wrong_kind
@@ -75,10 +75,6 @@ def decode_with_ffmpeg(
         stream = default_stream(container)
         if stream is None:
             raise BadInput("the file has no audio track")
-        if stream.codec_context is None and window.plan.try_libsndfile:
-            # PyAV cannot tell a nonsense codec from an absent one. In a WAV or the like, which
-            # both libraries have now declined, it is nonsense.
-            raise BadInput("its header names no known codec")
         declared, first_rate = 0, stream.codec_context.sample_rate if stream.codec_context else 0
         if stream.duration and stream.time_base:
             declared = int(stream.duration * stream.time_base * first_rate)
@@ -127,7 +123,7 @@ def _frames(container: InputContainer, stream: av.AudioStream) -> Iterator[av.Au
     import av
 
     if stream.codec_context is None:
-        raise BuildError("this build of PyAV has no decoder for the audio's codec")
+        raise BadInput("its header names no audio codec that FFmpeg can decode")
     stream.codec_context.thread_count = 1
     if stream.codec_context.codec.lossless:  # these have checksums, unused unless asked for
         stream.codec_context.options = {"err_detect": "crccheck+explode"}

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, cast
 
-from shardmill.errors import BadInput, BuildError
+from shardmill.errors import BadInput
 from transforms.decode.audio_ffmpeg import open_container
 from transforms.decode.audio_headers import Window, find_parts
 from transforms.inputs.unpacking import wrong_kind
@@ -95,7 +95,7 @@ def video_stream(container: InputContainer, max_pixels: int) -> av.VideoStream:
         raise BadInput("the file has no video track")
     stream = max(streams, key=lambda stream: bool(stream.disposition & Disposition.default))
     if stream.codec_context is None:
-        raise BuildError("this build of PyAV has no decoder for the video's codec")
+        raise BadInput("its header names no video codec that FFmpeg can decode")
     check_pixels(stream.codec_context, max_pixels)
     stream.codec_context.thread_count = 1
     return stream

@@ -12,7 +12,7 @@ import pytest
 import soundfile
 import soxr
 
-from shardmill.errors import BadInput, BuildError
+from shardmill.errors import BadInput
 from transforms.decode.audio import EXTENSIONS, decode_audio, stream_blocks
 from transforms.decode.audio_ffmpeg import default_stream
 from transforms.decode.audio_headers import _ogg_checksum, find_parts
@@ -311,7 +311,7 @@ def test_samples_must_be_finite(value, channels):
         (b"<html><body>Not Found</body></html>", "a web page, not audio"),
         (b"HE HOPED THERE WOULD BE STEW\n" * 50, "not audio in a known format"),
         (b"RIFF\0\0\0\0WAVE" + bytes(1000), "the audio is damaged"),
-        (patched(write("WAV"), 20, b"\x21\x43"), "its header names no known codec"),
+        (patched(write("WAV"), 20, b"\x21\x43"), "its header names no audio codec"),
     ],
     ids=range(5),
 )
@@ -331,8 +331,8 @@ def test_a_playlist_is_not_followed(tmp_path, monkeypatch):
             decode(playlist)
 
 
-def test_a_missing_decoder_is_not_bad_input():
-    with pytest.raises(BuildError, match="no decoder"):
+def test_an_unknown_codec_is_bad_input():
+    with pytest.raises(BadInput, match="no audio codec"):
         decode(mux("ipod", "alac").replace(b"alac", b"mhm1"))  # MPEG-H
 
 
