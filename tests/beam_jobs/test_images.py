@@ -259,7 +259,7 @@ def test_parquet_that_is_ambiguous_or_damaged(tmp_path):
     (tmp_path / "cut.parquet").write_bytes((tmp_path / "a.parquet").read_bytes()[:-9])
     (row,), bad = run(tmp_path, feature="right", label_from="kind")
     assert (row["label_name"], row["left"].tobytes()) == ("cat", image)
-    assert bad == {"cut.parquet": "the Parquet file is cut short or damaged"}
+    assert list(bad) == ["cut.parquet"] and "is cut short" in bad["cut.parquet"]
     write_parquet(tmp_path / "b.parquet", {}, right=cells(image))
     with pytest.raises(UsageError, match="differ in their columns"):
         run(tmp_path)

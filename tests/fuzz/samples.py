@@ -1,7 +1,9 @@
-"""Rows with every kind of column, and the framing of records, written the plain way."""
+"""What the targets make their seeds from, and the checksums that a fuzzer could not guess."""
 
 import io
 import struct
+import tarfile
+import zlib
 
 import numpy as np
 from google_crc32c import value as crc32c
@@ -43,6 +45,25 @@ def check_fit(found):
                 assert all(n in (None, m) for n, m in zip(column.shape, value.shape, strict=True))
 
 
+def saved(save, *arguments, **options):
+    """The bytes that `save` writes to the file that is its first argument."""
+    file = io.BytesIO()
+    save(file, *arguments, **options)
+    return file.getvalue()
+
+
+def tarred(files, format=tarfile.PAX_FORMAT):
+    """A value is the content, or a type and a link's target. The tar has no padding at its end."""
+    blocks = []
+    for name, data in files.items():
+        info = tarfile.TarInfo(name)
+        if isinstance(data, tuple):
+            (info.type, info.linkname), data = data, b""
+        info.size = len(data)
+        blocks += [info.tobuf(format), data, bytes(-len(data) % 512)]
+    return b"".join(blocks) + bytes(512)
+
+
 def as_file(data):
     """Like a file on disk, and unlike BytesIO, it allocates as much as a read asks for."""
     return io.BufferedReader(io.BytesIO(data))
@@ -54,12 +75,23 @@ def checksum(data):
 
 
 def with_checksums(data):
-    """The same records with their checksums put right, which no fuzzer would manage."""
-    mended, at = bytearray(data), 0
+    """The same TFRecord file with correct checksums."""
+    fixed, at = bytearray(data), 0
     while at + 12 <= len(data):
-        mended[at + 8 : at + 12] = checksum(data[at : at + 8])
+        fixed[at + 8 : at + 12] = checksum(data[at : at + 8])
         stop = at + 12 + int.from_bytes(data[at : at + 8], "little")
         if stop + 4 <= len(data):
-            mended[stop : stop + 4] = checksum(data[at + 12 : stop])
+            fixed[stop : stop + 4] = checksum(data[at + 12 : stop])
         at = stop + 4
-    return bytes(mended)
+    return bytes(fixed)
+
+
+def with_png_checksums(data):
+    """The same PNG with correct checksums. Any other file is unchanged."""
+    fixed, at = bytearray(data), 8
+    while data.startswith(b"\x89PNG") and at + 12 <= len(data):
+        stop = at + 8 + int.from_bytes(data[at : at + 4])
+        if stop + 4 <= len(data):
+            fixed[stop : stop + 4] = zlib.crc32(data[at + 4 : stop]).to_bytes(4)
+        at = stop + 4
+    return bytes(fixed)

@@ -5,15 +5,18 @@ from contextlib import suppress
 from importlib import import_module
 from typing import NamedTuple
 
-NAMES = ("tfrecord", "example", "pickles", "midi", "files", "manifest")
+NAMES = (
+    *("tfrecord", "example", "pickles", "manifest", "files", "archives"),
+    *("documents", "speech", "fields", "images", "audio", "video", "midi"),
+)
 
 
 class Mode(NamedTuple):
     """One way into a parser. Any error but those in `typed` is a finding."""
 
     parse: Callable[[bytes], object]
-    seeds: Callable[[], list[bytes]]  # sound inputs, which `parse` accepts
-    typed: type[Exception]
+    seeds: Callable[[], list[bytes]]  # valid inputs, which `parse` accepts
+    typed: type[Exception] | tuple[type[Exception], ...]
 
 
 class Target:

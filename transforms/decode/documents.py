@@ -6,6 +6,7 @@ import io
 import json
 import re
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from itertools import chain, islice
 from typing import Any, BinaryIO, NamedTuple
 
@@ -13,6 +14,7 @@ import msgspec
 import webencodings
 
 from shardmill.errors import BadInput
+from transforms.inputs.members import Window
 
 JSON_LINES, CSV, TSV, PARQUET, ARROW, TEXT = "JSON Lines", "CSV", "TSV", "Parquet", "Arrow", "text"
 KINDS = {
@@ -156,6 +158,8 @@ def csv_records(
             header = [cell.strip() for cell in cells]
             if needed not in header:
                 raise BadInput(no_field(needed, header))
+            if len(named := [name for name in header if name]) > len(set(named)):
+                raise BadInput("two of its columns have the same name; rename one")
         elif len(cells) != len(header):
             yield line, BadInput(f"it has {len(cells)} cells, and the header {len(header)}")
         else:
@@ -181,6 +185,7 @@ def _text_lines(blocks: Iterable[bytes], encoding: str | None, limit: int) -> It
 
 def no_field(name: str, present: Collection[str]) -> str:
     others = ", ".join(each[:40] for each in islice(present, 12)) or "none"
+    others = others.encode(errors="backslashreplace").decode()  # a name may be in another encoding
     return f"it has no field {name!r} (--text-field); its fields are {others}"
 
 
@@ -191,18 +196,10 @@ def parquet_records(
 
     `fields` are the columns to read, of which the first must be there.
     """
-    import pyarrow as pa
-    import pyarrow.parquet as pq
+    from transforms.decode.parquet_files import arrow_errors, open_table
 
-    try:
-        table = pq.ParquetFile(
-            file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
-        )
-        columns = _columns(fields, table.schema_arrow.names)
-    except MemoryError:
-        raise
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        raise BadInput(f"it is not Parquet, or is cut short: {error}") from error
+    table = open_table(file)
+    columns = _columns(fields, table.schema_arrow.names)
     groups, first, at = [], 0, 0
     for number in range(table.num_row_groups):
         group = table.metadata.row_group(number)
@@ -215,15 +212,11 @@ def parquet_records(
     def records() -> Iterator[Record]:
         # Damage fails only the rest of its row group, whichever worker has the others.
         for number, left in groups:
-            try:
+            with suppress(BadInput), arrow_errors(""):
                 for batch in table.iter_batches(_TABLE_ROWS, [number], columns, use_threads=False):
                     rows = _rows(batch)
                     left -= len(rows)
                     yield from rows
-            except MemoryError:
-                raise
-            except (pa.ArrowException, OSError):
-                pass
             damaged = BadInput(f"row group {number} is damaged")
             yield from ((0, damaged) for _ in range(left))
 
@@ -234,9 +227,13 @@ def arrow_records(file: BinaryIO, fields: list[str]) -> Iterator[Record]:
     """The rows of an Arrow file or stream. `fields` is as for `parquet_records`."""
     import pyarrow as pa
 
+    from transforms.decode.parquet_files import arrow_errors
+
+    # A read of a file allocates as much as a damaged length asks for, and one of a window does not.
+    file = Window(file, 0, file.seek(0, io.SEEK_END)).as_file()
     is_stream = file.read(6) != b"ARROW1"
     file.seek(0)
-    try:
+    with arrow_errors("it is not Arrow, or is damaged"):
         reader = pa.ipc.open_stream(file) if is_stream else pa.ipc.open_file(file)
         columns = _columns(fields, reader.schema.names)
         for batch in (
@@ -246,10 +243,6 @@ def arrow_records(file: BinaryIO, fields: list[str]) -> Iterator[Record]:
             chosen.validate(full=True)
             for start in range(0, len(chosen), _TABLE_ROWS):
                 yield from _rows(chosen.slice(start, _TABLE_ROWS))
-    except MemoryError:
-        raise
-    except (pa.ArrowException, OSError) as error:
-        raise BadInput(f"it is not Arrow, or is damaged: {error}") from error
 
 
 def _columns(fields: list[str], present: list[str]) -> list[str]:
@@ -263,7 +256,8 @@ def _columns(fields: list[str], present: list[str]) -> list[str]:
 def _rows(batch: Any) -> list[Record]:
     try:
         return [(0, row) for row in batch.to_pylist()]
-    except UnicodeDecodeError:
+    except (ValueError, OverflowError, KeyError) as error:  # such as a date past the year 9999
         if len(batch) == 1:
-            return [(0, BadInput("it is not UTF-8"))]
+            is_text = isinstance(error, UnicodeDecodeError)
+            return [(0, BadInput("it is not UTF-8" if is_text else f"it has a bad value: {error}"))]
         return [row for start in range(len(batch)) for row in _rows(batch.slice(start, 1))]

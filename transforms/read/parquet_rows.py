@@ -17,6 +17,7 @@ from shardmill.rows import Rows
 from shardmill.schema import DTYPES, ORIGIN, Column, Schema, Values
 from shardmill.storage.overlap import overlapped
 from transforms.batch import Note, Opened
+from transforms.decode.parquet_files import arrow_errors, open_table
 from transforms.engine.numbering import LABEL, LABEL_NAME, UNLABELLED
 from transforms.inputs.input import Input, Part
 from transforms.inputs.opener import open_part
@@ -78,18 +79,16 @@ class ParquetRows(NamedTuple):
 
     def cells(self, file: BinaryIO, names: Sequence[str] | None = None) -> Iterator[dict[str, Any]]:
         """Each row's cells as Python values, by their names in the file."""
-        table = _open(file)
-        try:
+        table, _ = _open(file)
+        with arrow_errors("the Parquet file is damaged"):
             for batch in table.iter_batches(_ROWS_AT_ONCE, columns=names, use_threads=False):
                 yield from batch.to_pylist()
-        except (pa.ArrowInvalid, OSError, UnicodeDecodeError) as error:
-            raise BadInput(f"the Parquet file is damaged ({str(error).strip()})") from error
 
     def texts(self, item: Input, stored: str | None) -> list[str]:
         """One column of a file as text, before launch. Without one, "" for each row."""
         with suppress(BadInput), open_parquet(item) as file:
             if not stored:
-                return [""] * int(_open(file).metadata.num_rows)
+                return [""] * int(_open(file)[0].metadata.num_rows)
             return [as_text(cells[stored]) for cells in self.cells(file, [stored])]
         return []  # the worker that reads it will say what is wrong
 
@@ -184,15 +183,19 @@ class _Footer(NamedTuple):
 
     def classes(self, name: str) -> tuple[str, ...]:
         feature = self.feature(name)
-        return tuple(feature.get("names") or ()) if feature.get("_type") == "ClassLabel" else ()
+        is_class = feature.get("_type") == "ClassLabel" and _can_label(self.types[name])
+        return tuple(feature.get("names") or ()) if is_class else ()
 
     def holds_files(self, name: str) -> bool:
         kind = self.types[name]
-        return _is_binary(kind) or (pa.types.is_struct(kind) and "bytes" in kind.names)
+        if pa.types.is_struct(kind) and kind.names.count("bytes") == 1:
+            kind = kind["bytes"].type
+            return _is_binary(kind) or pa.types.is_null(kind)
+        return _is_binary(kind)
 
     def column(self, name: str, has_gaps: bool) -> Column:
         if self.holds_files(name):
-            encoded = {"Image": "image", "Audio": "audio"}.get(self.feature(name).get("_type", ""))
+            encoded = {"Image": "image", "Audio": "audio"}.get(str(self.feature(name).get("_type")))
             return Column(_BYTES.dtype, _BYTES.shape, encoded)
         kind, depth = self.types[name], 0
         while isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
@@ -209,29 +212,40 @@ def _is_binary(kind: pa.DataType) -> bool:
     return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
-def _open(file: BinaryIO) -> pq.ParquetFile:
+def _can_label(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind)) or kind in (pa.string(), pa.large_string())
+
+
+def _open(file: BinaryIO, name: str = "") -> tuple[pq.ParquetFile, _Footer]:
+    file.seek(0)
+    if file.read(4) != b"PAR1":
+        raise wrong_kind(file, "Parquet")
+    table = open_table(file)
+    with arrow_errors("the Parquet file is damaged"):
+        schema, metadata = table.schema_arrow, table.metadata
+        groups = map(metadata.row_group, range(metadata.num_row_groups))
+        chunks = (group.column(n) for group in groups for n in range(group.num_columns))
+        with_gaps = {c.path_in_schema for c in chunks if c.statistics and c.statistics.null_count}
+        types = dict(zip(schema.names, schema.types, strict=True))
+    return table, _Footer(name, types, _features(schema), with_gaps)
+
+
+def _features(schema: pa.Schema) -> dict[str, Any]:
     try:
-        return pq.ParquetFile(
-            file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
-        )
-    except (pa.ArrowInvalid, OSError) as error:
-        file.seek(0)
-        if file.read(4) == b"PAR1":
-            raise BadInput("the Parquet file is cut short or damaged") from error
-        raise wrong_kind(file, "Parquet") from error
+        described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+        features: dict[str, Any] = described.get("info", {}).get("features") or {}
+        for feature in features.values():
+            if isinstance(feature, dict) and feature.get("_type") == "ClassLabel":
+                "".join(feature.get("names") or ()).encode()  # raises unless they are all text
+    except (AttributeError, RecursionError, TypeError, ValueError) as error:
+        raise BadInput("Hugging Face's description of its columns is damaged") from error
+    return features
 
 
 def _footer(item: Input) -> _Footer | None:
     """None for a bad file, which the worker that reads it will report."""
     with suppress(BadInput), open_parquet(item) as file:
-        table = _open(file)
-        schema, metadata = table.schema_arrow, table.metadata
-        described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-        groups = map(metadata.row_group, range(metadata.num_row_groups))
-        chunks = (group.column(n) for group in groups for n in range(group.num_columns))
-        with_gaps = {c.path_in_schema for c in chunks if c.statistics and c.statistics.null_count}
-        types = dict(zip(schema.names, schema.types, strict=True))
-        return _Footer(item.name, types, described.get("info", {}).get("features", {}), with_gaps)
+        return _open(file, item.name)[1]
     return None
 
 
@@ -252,11 +266,7 @@ def _media_column(footer: _Footer, kind: str, named: str | None) -> str:
 
 
 def _label_column(footer: _Footer, named: str | None) -> str | None:
-    able = [
-        name
-        for name, kind in footer.types.items()
-        if pa.types.is_integer(kind) or kind in (pa.string(), pa.large_string())
-    ]
+    able = [name for name, kind in footer.types.items() if _can_label(kind)]
     if named and named not in able:
         raise UsageError(f"--label-from takes one of the columns {able} of {footer.name}")
     declared = [name for name in able if footer.classes(name)]

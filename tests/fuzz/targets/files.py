@@ -1,41 +1,17 @@
-"""The smaller parsers: audio headers, .npy and .npz, .mat and JSON corpora, and tables."""
+"""The smaller parsers: .npy and .npz, .mat and JSON corpora, and tables."""
 
-import io
 import struct
 
 import numpy as np
 import scipy.io
-import soundfile
 
 from shardmill.errors import BadInput, UsageError
-from tests.fuzz.samples import as_file
+from tests.fuzz.samples import as_file, saved
 from tests.fuzz.target import Mode
-from transforms.decode.audio_headers import find_parts
 from transforms.decode.polyphonic import decode_corpus
 from transforms.inputs.table_types import type_column
 from transforms.inputs.tables import parse_table
 from transforms.read.arrays import array_sources
-
-
-def saved(save, *arguments, **options):
-    file = io.BytesIO()
-    save(file, *arguments, **options)
-    return file.getvalue()
-
-
-def sounds():
-    kinds = ("WAV", "RF64", "W64", "AIFF", "AU", "NIST", "CAF", "FLAC", "OGG")
-    files = [saved(soundfile.write, np.zeros(8), 8000, format=kind) for kind in kinds]
-    streamed = files[0][:40] + b"\xff" * 4 + files[0][44:]
-    mp4 = b"\0\0\0\x0cftypM4A \0\0\0\1mdat" + (18).to_bytes(8) + b"ab"
-    matroska = b"\x1a\x45\xdf\xa3\x81\0\x18\x53\x80\x67\x82ab"
-    return [*files, streamed, b"ID3\4\0\0\0\0\0\2ab" + files[0], mp4, matroska]
-
-
-def audio(data):
-    for window in find_parts(as_file(data)):
-        with window:
-            assert len(window.read()) == window.size
 
 
 def arrays():
@@ -89,7 +65,6 @@ def table(data):
 
 
 MODES = [
-    Mode(audio, sounds, BadInput),
     Mode(numpy, arrays, BadInput),
     Mode(lambda header: numpy(npy(header)), headers, BadInput),
     Mode(corpus, corpora, BadInput),

@@ -51,7 +51,7 @@ def _modes(format):
     ]
 
 
-def _mended(format, pack=bytes, like=None):
+def _checksummed(format, pack=bytes, like=None):
     def parse(data):
         scan(format, pack(with_checksums(data)))
 
@@ -63,7 +63,7 @@ MODES = [
     Mode(lambda data: foreign(with_checksums(data)), partial(shards, PLAIN), BadInput),
     *_modes(PLAIN),
     *_modes(GZIP),
-    _mended(PLAIN),
-    _mended(EXTRAS),
-    _mended(GZIP, partial(gzip.compress, compresslevel=1, mtime=0), like=PLAIN),
+    _checksummed(PLAIN),
+    _checksummed(EXTRAS),
+    _checksummed(GZIP, partial(gzip.compress, compresslevel=1, mtime=0), like=PLAIN),
 ]
