@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
@@ -149,6 +149,18 @@ class Folder:
                     fs.rm_file(path)
                 raise
 
+    @contextmanager
+    def create_direct(self, name: str) -> Iterator[BinaryIO]:
+        """Like `create`, for a large file that will be synced and not read soon. It cannot seek."""
+        with self.create(name) as file:
+            if not (is_local(self.url) and sys.platform == "linux"):
+                yield file
+                return
+            from shardmill.storage.direct import DirectWriter  # it needs Linux
+
+            with DirectWriter(file) as writer:
+                yield cast(BinaryIO, writer)
+
     def write(self, name: str, pieces: bytes | Iterable[Any]) -> None:
         """Writes bytes, or a series of buffers. A reader sees the old file or all of the new."""
         buffers: Iterable[Any] = [pieces] if isinstance(pieces, bytes) else pieces
@@ -197,12 +209,6 @@ class Folder:
                 with suppress(OSError):
                     return os.link(path, new_path)
             fs.cp_file(path, new_path)
-
-    def start_sync(self, name: str) -> None:
-        """Has Linux begin to write a file to the disk, so that `sync` has less to wait for."""
-        if is_local(self.url) and sys.platform == "linux":
-            with faults("write", self.locate(name)), open(self.locate(name), "rb") as file:
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def sync(self, names: Iterable[str]) -> None:
         """Returns once these files and folders would survive a power cut."""

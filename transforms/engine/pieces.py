@@ -54,10 +54,9 @@ def write_final(
 ) -> Piece:
     """Writes a piece in the dataset's format, and takes its statistics on the way."""
     meter = statistics.Meter(schema)
-    with context.out.create(path) as file:
+    with context.out.create_direct(path) as file:
         hashed = _Hashed(file)
         index = context.format.write(hashed.as_file(), schema, meter.watch(hashed.count(batches)))
-    context.out.start_sync(path)
     return _with_index(context.out, path, hashed, index)._replace(
         format=format_to_json(context.format),
         schema=to_json(schema),
