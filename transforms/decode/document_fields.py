@@ -64,6 +64,16 @@ def text_of(record: Mapping[str, Any], field: str, limit: int) -> str:
     return text
 
 
+def all_texts(records: Sequence[Any], field: str, limit: int) -> list[str] | None:
+    """Each record's `text_of`, at less cost. None if any may be bad or is empty."""
+    try:
+        texts = [find(r, field) for r in records] if "." in field else [r[field] for r in records]
+        sizes = [len(text) if str.isascii(text) else len(text.encode()) for text in texts]
+    except (KeyError, TypeError, UnicodeEncodeError):
+        return None
+    return texts if all(sizes) and max(sizes, default=0) <= limit else None
+
+
 def _utf8(text: str, field: str) -> bytes:
     try:
         return text.encode()

@@ -5,7 +5,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from typing import Any, BinaryIO, NamedTuple
@@ -27,7 +27,9 @@ KINDS = {
 }
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zstd")
 
-_BOM = codecs.BOM_UTF8
+_BOM, _BRACE = codecs.BOM_UTF8, ord("{")
+_JSON_ERRORS = ValueError, RecursionError, msgspec.DecodeError
+_decode_object = msgspec.json.Decoder(dict).decode
 _STARTS = {
     PARQUET: re.compile(rb"PAR1"),
     ARROW: re.compile(rb"ARROW1\0\0|\xff{4}.{2}\0\0\x10\0\0\0", re.DOTALL),
@@ -35,9 +37,16 @@ _STARTS = {
 }
 _ONE_VALUE = re.compile(rb"(\xef\xbb\xbf)?\s*(\[\s*\{|\{[ \t]*\r?\n\s+\")")
 _TABLE_ROWS = 128  # converted at a time
+_BLOCK_BYTES, _BLOCK_RECORDS = 1 << 20, 4096
 
-# A record's line, or 0 in a format without lines; and its fields, or what is wrong with it.
-Record = tuple[int, dict[str, Any] | BadInput]
+Record = dict[str, Any] | BadInput  # its fields, or what is wrong with it
+
+
+class Block(NamedTuple):
+    """Neighbouring records of a file, and the line of each, or 0 in a format without lines."""
+
+    lines: Sequence[int]
+    records: Sequence[Record]
 
 
 class Position(NamedTuple):
@@ -73,47 +82,62 @@ def check_json_lines(head: bytes) -> None:
         )
 
 
-def split_lines(blocks: Iterable[bytes], limit: int) -> Iterator[bytes]:
-    """Each line with its end. One of over `limit` bytes may be cut short, but not to `limit`."""
+def split_lines(blocks: Iterable[bytes], limit: int) -> Iterator[list[bytes]]:
+    """Lists of lines with their ends. One of over `limit` bytes may be cut, but not to `limit`."""
     begun = b""
     for block in filter(None, blocks):
         lines = io.BytesIO(block).readlines()
         lines[0] = begun + lines[0]
         begun = b"" if block.endswith(b"\n") else lines.pop()[: limit + 8]
-        yield from lines
+        yield from (lines[at : at + _BLOCK_RECORDS] for at in range(0, len(lines), _BLOCK_RECORDS))
     if begun:
-        yield begun
+        yield [begun]
 
 
-def is_blank(line: bytes) -> bool:
+def _is_blank(line: bytes) -> bool:
     return line.isspace() or (line.startswith(_BOM) and not line[len(_BOM) :].strip())
 
 
-def count_lines(lines: Iterable[bytes]) -> Position:
+def count_lines(blocks: Iterable[list[bytes]]) -> Position:
     """The records and lines that `json_records` would find."""
-    records = count = 0
-    for line in lines:
-        records, count = records + (not is_blank(line)), count + 1
-    return Position(records, count)
+    blank = count = 0
+    for lines in blocks:
+        blank += sum(_is_blank(line) for line in lines if line[0] != _BRACE)
+        count += len(lines)
+    return Position(count - blank, count)
 
 
-def json_records(lines: Iterable[bytes], limit: int, lines_before: int = 0) -> Iterator[Record]:
+def json_records(
+    blocks: Iterable[list[bytes]], limit: int, lines_before: int = 0
+) -> Iterator[Block]:
     """A record for each line that is not blank."""
-    decode = msgspec.json.Decoder(dict).decode
-    for number, line in enumerate(lines, lines_before + 1):
-        if is_blank(line):
-            continue
-        if len(line) > limit and len(line.removeprefix(_BOM).rstrip(b"\r\n")) > limit:
-            yield number, too_large(limit)
-            continue
-        try:
-            record: dict[str, Any] | BadInput = decode(line)
-        except (ValueError, RecursionError, msgspec.DecodeError):
-            record = _python_json(line)
-        yield number, record
+    for lines in blocks:
+        numbers = range(lines_before + 1, lines_before + 1 + len(lines))
+        lines_before += len(lines)
+        if records := _all_valid(lines, limit):
+            yield Block(numbers, records)
+        elif used := [at for at, line in enumerate(lines) if not _is_blank(line)]:
+            yield Block([numbers[at] for at in used], [_record(lines[at], limit) for at in used])
 
 
-def _python_json(line: bytes) -> dict[str, Any] | BadInput:
+def _all_valid(lines: list[bytes], limit: int) -> list[Record] | None:
+    """The lines' records, unless one of them needs a closer look."""
+    try:
+        return list(map(_decode_object, lines)) if max(map(len, lines)) <= limit else None
+    except _JSON_ERRORS:
+        return None
+
+
+def _record(line: bytes, limit: int) -> Record:
+    if len(line) > limit and len(line.removeprefix(_BOM).rstrip(b"\r\n")) > limit:
+        return too_large(limit)
+    try:
+        return _decode_object(line)
+    except _JSON_ERRORS:
+        return _python_json(line)
+
+
+def _python_json(line: bytes) -> Record:
     """Python's slower parser takes the NaN that Python writes, and says where an error is."""
     try:
         record = json.loads(line.decode("utf-8-sig").rstrip())
@@ -128,8 +152,23 @@ def _python_json(line: bytes) -> dict[str, Any] | BadInput:
 
 def csv_records(
     blocks: Iterable[bytes], delimiter: str, encoding: str | None, needed: str, limit: int
-) -> Iterator[Record]:
+) -> Iterator[Block]:
     """A record for each row after the header, which must name the column `needed`."""
+    lines, records, size = list[int](), list[Record](), 0
+    for line, record in _csv_rows(blocks, delimiter, encoding, needed, limit):
+        lines.append(line)
+        records.append(record)
+        size += sum(map(len, record.values())) if isinstance(record, dict) else 0
+        if size >= _BLOCK_BYTES or len(lines) >= _BLOCK_RECORDS:
+            yield Block(lines, records)
+            lines, records, size = [], [], 0
+    if lines:
+        yield Block(lines, records)
+
+
+def _csv_rows(
+    blocks: Iterable[bytes], delimiter: str, encoding: str | None, needed: str, limit: int
+) -> Iterator[tuple[int, Record]]:
     csv.field_size_limit(2**31 - 1)
     size, line, header = 0, 1, list[str]()
 
@@ -177,7 +216,7 @@ def _text_lines(blocks: Iterable[bytes], encoding: str | None, limit: int) -> It
             yield text.encode(errors="surrogatepass")
 
     try:
-        for line in split_lines(utf8(), 4 * limit):
+        for line in chain.from_iterable(split_lines(utf8(), 4 * limit)):
             yield line.decode(errors="surrogatepass")
     except UnicodeDecodeError as error:
         raise BadInput(f"it is not {error.encoding}; name its --encoding") from None
@@ -191,7 +230,7 @@ def no_field(name: str, present: Collection[str]) -> str:
 
 def parquet_records(
     file: BinaryIO, fields: list[str], start: int, stop: int
-) -> tuple[int, Iterator[Record]]:
+) -> tuple[int, Iterator[Block]]:
     """The rows of the row groups that begin within these bytes, after the number of the first.
 
     `fields` are the columns to read, of which the first must be there.
@@ -209,21 +248,22 @@ def parquet_records(
             groups.append((number, group.num_rows))
         at += sum(group.column(n).total_compressed_size for n in range(group.num_columns))
 
-    def records() -> Iterator[Record]:
+    def records() -> Iterator[Block]:
         # Damage fails only the rest of its row group, whichever worker has the others.
         for number, left in groups:
             with suppress(BadInput), arrow_errors(""):
                 for batch in table.iter_batches(_TABLE_ROWS, [number], columns, use_threads=False):
                     rows = _rows(batch)
                     left -= len(rows)
-                    yield from rows
+                    yield _without_lines(rows)
             damaged = BadInput(f"row group {number} is damaged")
-            yield from ((0, damaged) for _ in range(left))
+            for done in range(0, left, _BLOCK_RECORDS):
+                yield _without_lines([damaged] * min(left - done, _BLOCK_RECORDS))
 
     return first, records()
 
 
-def arrow_records(file: BinaryIO, fields: list[str]) -> Iterator[Record]:
+def arrow_records(file: BinaryIO, fields: list[str]) -> Iterator[Block]:
     """The rows of an Arrow file or stream. `fields` is as for `parquet_records`."""
     import pyarrow as pa
 
@@ -242,7 +282,7 @@ def arrow_records(file: BinaryIO, fields: list[str]) -> Iterator[Record]:
             chosen = batch.select(columns)
             chosen.validate(full=True)
             for start in range(0, len(chosen), _TABLE_ROWS):
-                yield from _rows(chosen.slice(start, _TABLE_ROWS))
+                yield _without_lines(_rows(chosen.slice(start, _TABLE_ROWS)))
 
 
 def _columns(fields: list[str], present: list[str]) -> list[str]:
@@ -253,11 +293,15 @@ def _columns(fields: list[str], present: list[str]) -> list[str]:
     return [name for name in dict.fromkeys(tops) if name in present]
 
 
+def _without_lines(records: list[Record]) -> Block:
+    return Block([0] * len(records), records)
+
+
 def _rows(batch: Any) -> list[Record]:
     try:
-        return [(0, row) for row in batch.to_pylist()]
+        return list(batch.to_pylist())
     except (ValueError, OverflowError, KeyError) as error:  # such as a date past the year 9999
         if len(batch) == 1:
             is_text = isinstance(error, UnicodeDecodeError)
-            return [(0, BadInput("it is not UTF-8" if is_text else f"it has a bad value: {error}"))]
+            return [BadInput("it is not UTF-8" if is_text else f"it has a bad value: {error}")]
         return [row for start in range(len(batch)) for row in _rows(batch.slice(start, 1))]

@@ -43,6 +43,9 @@ class FileDocuments:
         more = numbers[-1] + 1 - self._first - len(self._states)
         self._states += bytes(more)
         self._rows.frombytes(bytes(more * self._rows.itemsize))
+        if isinstance(numbers, range) and isinstance(lines, range):  # neighbours, on one line each
+            self._states[-len(numbers) :] = bytes([_BEGUN]) * len(numbers)
+            numbers, lines = numbers[:1], lines[:1]
         for number, line in zip(numbers, lines, strict=True):
             self._states[number - self._first] = _BEGUN
             if line and (not self._shifts or self._shifts[-1] != line - number):
@@ -62,6 +65,20 @@ class FileDocuments:
     def use(self, number: int, rows: int) -> None:
         self._states[number - self._first] = _USED
         self._rows[number - self._first] += rows
+
+    def use_all(self, names: Sequence[str], rows: int) -> bool:
+        """`use` for many sources at once. It does nothing unless all are documents of this file."""
+        prefix = self.own.name + "#"
+        digits = [name[len(prefix) :] for name in names if name.startswith(prefix)]
+        if len(digits) < len(names) or not all(map(str.isdecimal, digits)):
+            return False
+        indexes = np.fromiter(map(int, digits), np.int64, len(digits)) - self._first
+        states = np.frombuffer(self._states, np.uint8)
+        if indexes.min() < 0 or indexes.max() >= len(states) or _ABSENT in states[indexes]:
+            return False
+        states[indexes] = _USED
+        np.add.at(np.frombuffer(self._rows, np.uint32), indexes, np.uint32(rows))
+        return True
 
     def finish(self) -> None:
         """Writes what became of the documents into the file's source."""

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -83,6 +83,8 @@ class Recorder:
                 self._files[note.source] = FileDocuments(self._source(note.source))
             self._files[note.source].begin(note.numbers, note.lines)
             return
+        if self._use_all(note.sources, rows=0):
+            return
         for name in note.sources:
             if document := self._document(name):
                 document[0].use(document[1], rows=0)
@@ -98,11 +100,21 @@ class Recorder:
         is_known = documents and number.isdecimal() and documents.has(int(number))
         return (self._files[file], int(number)) if is_known else None
 
+    def _use_all(self, names: Sequence[str], rows: int) -> Source | None:
+        """Counts the documents at once if they are all of one file, and gives that."""
+        documents = self._files.get(names[0].rpartition("#")[0]) if names else None
+        is_done = (
+            documents and self._sources.keys().isdisjoint(names) and documents.use_all(names, rows)
+        )
+        return documents.own if documents and is_done else None
+
     def _count_to_files(self, sources: np.ndarray) -> np.ndarray:
         """The rows' sources, with each document's file in its place."""
         if not self._files:
             return sources
         owners = sources.tolist()
+        if file := self._use_all(owners, rows=1):
+            return np.array([file.name], object).repeat(len(owners))
         for row, name in enumerate(owners):
             if document := self._document(name):
                 document[0].use(document[1], rows=1)

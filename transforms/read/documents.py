@@ -6,7 +6,7 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -19,8 +19,15 @@ from shardmill.storage import read_range
 from transforms import limits
 from transforms.batch import WHOLE_FILE, Documents, Drop, Failure, Note
 from transforms.decode import documents as formats
-from transforms.decode.document_fields import find, parse_keep, text_of, type_of, value_of
-from transforms.decode.documents import Position, Record
+from transforms.decode.document_fields import (
+    all_texts,
+    find,
+    parse_keep,
+    text_of,
+    type_of,
+    value_of,
+)
+from transforms.decode.documents import Block, Position
 from transforms.inputs.containers import HEAD_BYTES, check_not_container
 from transforms.inputs.encoding import decode_text
 from transforms.inputs.input import Input, Part, in_reading_order
@@ -32,8 +39,7 @@ from transforms.inputs.unpacking import packing, unpack, unpacked_head
 from transforms.read.reader import FileReader
 from transforms.settings import check_at_least
 
-_BLOCK_BYTES = 1 << 20
-_BLOCK_DOCUMENTS = 4096
+_BLOCK_BYTES = 256 << 10  # its lines are parsed while they are in the processor's cache
 _SAMPLED_FILES, _SAMPLED_RECORDS = 8, 1000  # decide the types of kept fields
 _HUGGING_FACE_FILES = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
 
@@ -112,8 +118,9 @@ class ReadDocuments(FileReader):
             # `open_part` would first hash all of the file.
             opening = open_part(part) if item.member or item.problem else open_file(item.url)
             with suppress(BadInput), opening as opened:
-                _, records = self._records(opened[0] if isinstance(opened, tuple) else opened, part)
-                sample += [r for _, r in islice(records, _SAMPLED_RECORDS) if isinstance(r, dict)]
+                _, blocks = self._records(opened[0] if isinstance(opened, tuple) else opened, part)
+                records = chain.from_iterable(block.records for block in blocks)
+                sample += [r for r in islice(records, _SAMPLED_RECORDS) if isinstance(r, dict)]
         settled = copy(self)
         settled.keep = []
         for column, field, dtype in self._kept:
@@ -163,39 +170,70 @@ class ReadDocuments(FileReader):
     def decode(self, file: BinaryIO, part: Part) -> Iterator[Rows | Note]:
         name, share = part.input.name, part.input.share
         yield Documents(name, (), ())
-        first, records = self._records(file, part)
+        first, blocks = self._records(file, part)
         # A dry run reads ranges without counting what lies before them.
         is_relative = part.start and not first and self._start is None
         after = f" after byte {part.start:,}" if is_relative else ""
-        block, is_empty = _Block(name, self._kept), not part.is_range
-        for number, (line, record) in enumerate(records, first):
-            is_empty = False
-            source = name if number == WHOLE_FILE else f"{name}#{number}{after}"
-            problem, text, values = None, "", []
-            try:
-                if isinstance(record, BadInput):
-                    raise record.with_traceback(None)
-                text = text_of(record, self.text_field, self.max_document_bytes)
-                values = [value_of(record, kept) for kept in self._kept]
-            except BadInput as error:
-                if number == WHOLE_FILE:
-                    raise
-                problem = f"line {line}{after}: {error}" if line else str(error)
-            if share and not share.holds(text or source):
-                continue
-            block.numbers.append(number)
-            block.lines.append(line)
-            if problem or not text:
-                block.notes.append(Failure(source, problem) if problem else Drop(source, "", 0))
-            else:
-                block.rows.append((source, text, *values))
-                block.size += len(text)
-            if block.size >= _BLOCK_BYTES or len(block.numbers) >= _BLOCK_DOCUMENTS:
-                yield from block.items()
-                block = _Block(name, self._kept)
-        yield from block.items()
+        is_empty = not part.is_range
+        for block in blocks:
+            numbers = range(first, first + len(block.records))
+            first, is_empty = numbers.stop, False
+            yield from self._documents(part.input, numbers, block, after)
         if is_empty and (not share or share.holds(name)):
             yield Documents(name, [WHOLE_FILE], [0])
+
+    def _documents(
+        self, item: Input, numbers: Sequence[int], block: Block, after: str
+    ) -> Iterator[Rows | Note]:
+        name, share, lines = item.name, item.share, block.lines
+        sources = [name] if WHOLE_FILE in numbers else [f"{name}#{n}{after}" for n in numbers]
+        columns, problems = self._columns(block.records)
+        if problems and WHOLE_FILE in numbers:
+            raise BadInput(problems[0])
+        texts = columns[0]
+        own: Sequence[int] = range(len(texts))
+        if share:
+            own = [row for row in own if share.holds(texts[row] or sources[row])]
+            yield Documents(name, [numbers[row] for row in own], [lines[row] for row in own])
+        else:
+            yield Documents(name, numbers, lines)
+        if problems or not all(texts):
+            for row in own:
+                if row in problems:
+                    where = f"line {lines[row]}{after}: " if lines[row] else ""
+                    yield Failure(sources[row], where + problems[row])
+                elif not texts[row]:
+                    yield Drop(sources[row], "", 0)
+            own = [row for row in own if texts[row] and row not in problems]
+
+        def array(values: list[Any], dtype: str = "string") -> np.ndarray:
+            values = values if len(own) == len(values) else [values[row] for row in own]
+            return np.array(values, object if dtype == "string" else dtype)
+
+        if own:
+            pairs = zip(self._kept, columns[1:], strict=True)
+            kept = {field.column: array(values, field.dtype) for field, values in pairs}
+            yield Rows({"text": array(texts), **kept}, array(sources), np.zeros(len(own), np.int64))
+
+    def _columns(self, records: Sequence[Any]) -> tuple[list[list[Any]], dict[int, str]]:
+        """The texts and each kept field's values, and by position what is wrong with a record."""
+        field, limit = self.text_field, self.max_document_bytes
+        if texts := all_texts(records, field, limit):
+            with suppress(BadInput):
+                return [texts, *([value_of(r, kept) for r in records] for kept in self._kept)], {}
+        columns: list[list[Any]] = [[""] * len(records) for _ in range(1 + len(self._kept))]
+        problems = {}
+        for row, record in enumerate(records):
+            if isinstance(record, BadInput):
+                problems[row] = str(record)
+                continue
+            try:
+                columns[0][row] = text_of(record, field, limit)
+                for values, kept in zip(columns[1:], self._kept, strict=True):
+                    values[row] = value_of(record, kept)
+            except BadInput as error:
+                problems[row] = str(error)
+        return columns, problems
 
     def _kind(self, item: Input, head: bytes) -> str:
         kind = formats.kind_of(item.name, head)
@@ -209,7 +247,7 @@ class ReadDocuments(FileReader):
         url, name = item.url, item.name
         return formats.kind_by_name(name) or formats.kind_of(name, read_range(url, 0, HEAD_BYTES))
 
-    def _records(self, file: BinaryIO, part: Part) -> tuple[int, Iterator[Record]]:
+    def _records(self, file: BinaryIO, part: Part) -> tuple[int, Iterator[Block]]:
         """The number of the part's first record, and its records."""
         item, limit = part.input, self.max_document_bytes
         fields = [self.text_field, *(kept.field for kept in self._kept)]
@@ -231,7 +269,7 @@ class ReadDocuments(FileReader):
         if kind == formats.JSON_LINES:
             return 0, formats.json_records(formats.split_lines(blocks, limit), limit)
         if kind == formats.TEXT:
-            return WHOLE_FILE, iter([(0, {self.text_field: self._text(blocks)})])
+            return WHOLE_FILE, iter([Block([0], [{self.text_field: self._text(blocks)}])])
         delimiter = "\t" if kind == formats.TSV else ","
         return 0, formats.csv_records(blocks, delimiter, self.encoding, self.text_field, limit)
 
@@ -250,29 +288,7 @@ class ReadDocuments(FileReader):
         return text
 
 
-class _Block:
-    """Neighbouring documents of one file."""
-
-    def __init__(self, file: str, kept: Sequence[Any]) -> None:
-        self._file, self._kept = file, kept
-        self.numbers: list[int] = []
-        self.lines: list[int] = []
-        self.notes: list[Note] = []
-        self.rows: list[tuple[Any, ...]] = []  # the source, the text and the kept values
-        self.size = 0
-
-    def items(self) -> Iterator[Rows | Note]:
-        yield Documents(self._file, self.numbers, self.lines)
-        yield from self.notes
-        if self.rows:
-            sources, texts, *others = zip(*self.rows, strict=True)
-            columns = {"text": np.array(texts, object)}
-            for (name, _, dtype), values in zip(self._kept, others, strict=True):
-                columns[name] = np.array(values, object if dtype == "string" else dtype)
-            yield Rows(columns, np.array(sources, object), np.zeros(len(texts), np.int64))
-
-
-def _parquet_range(part: Part, fields: list[str]) -> Iterator[Record]:
+def _parquet_range(part: Part, fields: list[str]) -> Iterator[Block]:
     with open_file(part.input.url) as whole:
         yield from formats.parquet_records(whole, fields, part.start, part.stop)[1]
 

@@ -160,7 +160,7 @@ def test_kept_fields_keep_their_values(tmp_path):
 @given(st.lists(st.sampled_from([b"", b"\n", b"ab", b"\r\n\n", b"x" * 30])))
 def test_lines_do_not_depend_on_blocks(blocks):
     expected = io.BytesIO(b"".join(blocks)).readlines()
-    found = list(split_lines(blocks, 20))
+    found = [line for lines in split_lines(blocks, 20) for line in lines]
     assert [line[:21] for line in found] == [line[:21] for line in expected]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass, field
-from itertools import chain
+from itertools import chain, pairwise
 
 import numpy as np
 
@@ -76,8 +76,8 @@ class PackTokens(Step):
 
     def apply(self, batch: Batch) -> Iterator[Rows | Note]:
         if self.joins_sources:
-            packer = _Packer(self)
-            yield from chain(packer.add(batch), packer.close())
+            packer = self._packer()
+            yield from chain(_add(packer, batch), packer.close())
         else:
             lengths = np.array([[len(ids)] for ids in batch.columns["tokens"]], np.int32)
             yield batch.with_columns(document_lengths=list(lengths))
@@ -86,11 +86,72 @@ class PackTokens(Step):
         if not self.joins_sources:
             yield from super().stream(batches)
             return
-        packer, batch = _Packer(self), None
+        packer, batch = self._packer(), None
         for batch in batches:
-            yield from make_batches(batch.split, chain(batch.notes, packer.add(batch)), batch.facts)
+            items = chain(batch.notes, _add(packer, batch))
+            yield from make_batches(batch.split, items, batch.facts)
         if batch is not None:
             yield from make_batches(batch.split, packer.close(), batch.facts)
+
+    def _packer(self) -> "_Concat | _Fit":
+        return (_Concat if self.pack == "concat" else _Fit)(self.length, self.fill)
+
+
+def _add(packer: "_Concat | _Fit", batch: Batch) -> Iterator[Rows | Note]:
+    """Packs the batch's documents, except the empty and the failed ones."""
+    if not len(batch):
+        return
+    documents = batch.select(["tokens"])
+    sizes = np.fromiter(map(len, documents.columns["tokens"]), np.int64, len(batch))
+    if failed := {note.source for note in batch.notes if isinstance(note, Failure)}:
+        sizes[[source in failed for source in batch.source]] = 0
+    if not sizes.all():
+        documents, sizes = documents.take(sizes > 0), sizes[sizes > 0]
+    yield Packed(documents.source.tolist())
+    if len(documents):
+        yield from packer.add(documents, sizes)
+
+
+class _Concat:
+    """Joins documents, and cuts them into rows. The tokens after the last cut wait for more."""
+
+    def __init__(self, length: int, fill: int | None) -> None:
+        self._length, self._fill = length, fill
+        self._rest = Rows.of("", [], tokens=[])
+        self._sizes = np.zeros(0, np.int64)
+
+    def add(self, documents: Rows, sizes: np.ndarray) -> Iterator[Rows]:
+        documents = Rows.concat([self._rest, documents])
+        length, sizes = self._length, np.concatenate([self._sizes, sizes])
+        ends = sizes.cumsum()
+        starts, cuts = ends - sizes, np.arange(0, ends[-1] + 1, length)
+        owners = np.searchsorted(ends, cuts, side="right")  # the document that follows each cut
+        self._rest, self._sizes = documents.take(slice(owners[-1], None)), sizes[owners[-1] :]
+        if len(cuts) == 1:
+            return
+        if len(self._rest):
+            taken = cuts[-1] - starts[owners[-1]]
+            first, *others = self._rest.columns["tokens"]
+            offset = self._rest.offset.copy()
+            offset[0] += taken
+            self._sizes[0] -= taken
+            self._rest = Rows({"tokens": [first[taken:], *others]}, self._rest.source, offset)
+        edges = np.sort(np.concatenate([cuts, ends[(ends < cuts[-1]) & (ends % length > 0)]]))
+        pieces, firsts = np.diff(edges).astype(np.int32), np.searchsorted(edges, cuts).tolist()
+        tokens = np.concatenate(documents.columns["tokens"])[: cuts[-1]].reshape(-1, length)
+        lengths = [pieces[start:stop] for start, stop in pairwise(firsts)]
+        owners = owners[:-1]
+        yield Rows(
+            {"tokens": tokens, "document_lengths": lengths},
+            documents.source[owners],
+            documents.offset[owners] + cuts[:-1] - starts[owners],
+        )
+
+    def close(self) -> Iterator[Rows]:
+        rest, room = self._rest, self._length - int(self._sizes.sum())
+        if len(rest):
+            row = _Row(rest.source[0], rest.offset[0], room, list(rest.columns["tokens"]))
+            yield _filled([row], self._fill)
 
 
 @dataclass(slots=True)
@@ -101,56 +162,47 @@ class _Row:
     pieces: list[np.ndarray] = field(default_factory=list)
 
 
-class _Packer:
+class _Fit:
     """Rows come out in the order of their first tokens, however the documents were batched."""
 
-    def __init__(self, step: PackTokens) -> None:
-        self._length, self._fill, self._fits = step.length, step.fill, step.pack == "fit"
+    def __init__(self, length: int, fill: int | None) -> None:
+        self._length, self._fill = length, fill
         self._open: list[_Row] = []
 
-    def add(self, batch: Batch) -> Iterator[Rows | Note]:
-        if not len(batch):
-            return
-        failed = {note.source for note in batch.notes if isinstance(note, Failure)}
-        length, rows, most = self._length, self._open, _OPEN_ROWS if self._fits else 1
-        packed = []
-        documents = zip(batch.source, batch.offset.tolist(), batch.columns["tokens"], strict=True)
-        for source, offset, ids in documents:
-            if source in failed or not len(ids):
-                continue
-            packed.append(source)
-            needed, start = len(ids) if self._fits else 1, 0
-            for row in rows[-most:]:
-                if row.room >= needed:
-                    start = min(row.room, len(ids))
-                    row.pieces.append(ids[:start])
-                    row.room -= start
+    def add(self, documents: Rows, sizes: np.ndarray) -> Iterator[Rows]:
+        length, rows = self._length, self._open
+        columns = documents.offset.tolist(), documents.columns["tokens"], sizes.tolist()
+        for source, offset, ids, size in zip(documents.source, *columns, strict=True):
+            for row in rows[-_OPEN_ROWS:]:
+                if row.room >= size:
+                    row.pieces.append(ids)
+                    row.room -= size
                     break
-            for at in range(start, len(ids), length):
-                piece = ids[at : at + length]
-                rows.append(_Row(source, offset + at, length - len(piece), [piece]))
-        yield Packed(packed)
-        done, self._open = rows[:-most], rows[-most:]
-        yield from self._rows(done)
+            else:
+                for at in range(0, size, length):
+                    piece = ids[at : at + length]
+                    rows.append(_Row(source, offset + at, length - len(piece), [piece]))
+        done, self._open = rows[:-_OPEN_ROWS], rows[-_OPEN_ROWS:]
+        if done:
+            yield _filled(done, self._fill)
 
     def close(self) -> Iterator[Rows]:
-        return self._rows(self._open)
+        if self._open:
+            yield _filled(self._open, self._fill)
 
-    def _rows(self, rows: list[_Row]) -> Iterator[Rows]:
-        if not rows:
-            return
-        pieces = []
-        for row in rows:
-            pieces += row.pieces
-            if row.room:
-                last = row.pieces[-1]
-                fill = last[-1] if self._fill is None else self._fill
-                pieces.append(np.full(row.room, fill, last.dtype))
-        yield Rows(
-            {
-                "tokens": np.concatenate(pieces).reshape(len(rows), self._length),
-                "document_lengths": [np.array([*map(len, r.pieces)], np.int32) for r in rows],
-            },
-            np.array([row.source for row in rows], object),
-            np.array([row.offset for row in rows], np.int64),
-        )
+
+def _filled(rows: list[_Row], fill: int | None) -> Rows:
+    pieces = []
+    for row in rows:
+        pieces += row.pieces
+        if row.room:
+            last = row.pieces[-1]
+            pieces.append(np.full(row.room, last[-1] if fill is None else fill, last.dtype))
+    return Rows(
+        {
+            "tokens": np.concatenate(pieces).reshape(len(rows), -1),
+            "document_lengths": [np.array([*map(len, r.pieces)], np.int32) for r in rows],
+        },
+        np.array([row.source for row in rows], object),
+        np.array([row.offset for row in rows], np.int64),
+    )

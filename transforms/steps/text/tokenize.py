@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -89,26 +88,31 @@ class Tokenize(TextStep):
 
     def apply(self, batch: Batch) -> Iterator[Rows | Note]:
         encode = self._load().ids
-        before, after = np.array(self.bos_ids, np.int64), np.array(self.eos_ids, np.int64)
-        parts, ends, kept = list[np.ndarray](), [0], []
-        for row, text in enumerate(np.asarray(batch.columns["text"])):
+        dtype, before, after = np.dtype(self._dtype), self.bos_ids, self.eos_ids
+        start, added = len(before), len(before) + len(after)
+        tokens, is_kept = [], np.ones(len(batch), bool)
+        for row, text in enumerate(np.asarray(batch.columns["text"]).tolist()):
             try:
                 own = encode(text)
             except ValueError as error:  # as for a character without a token, and no unknown token
+                is_kept[row] = False
                 yield Failure(batch.source[row], f"the tokenizer cannot encode it: {error}")
                 continue
             if not (count := len(own)):
+                is_kept[row] = False
                 yield Drop(batch.source[row], "", 0)
                 continue
-            parts += before, own, after
-            ends.append(ends[-1] + len(before) + count + len(after))
-            kept.append(row)
-        if kept:
-            ids = np.concatenate(parts, dtype=self._dtype, casting="unsafe")
-            others = batch.select(batch.columns.keys() - {"text"}).take(np.array(kept))
-            columns = {name: others.columns[name] for name in batch.columns if name != "text"}
-            tokens = [ids[start:stop] for start, stop in pairwise(ends)]
-            yield Rows({"tokens": tokens, **columns}, others.source, others.offset)
+            # Narrowing each document's int64 ids at once keeps them in the processor's cache.
+            ids = np.empty(count + added, dtype)
+            ids[start : start + count] = own
+            if before:
+                ids[:start] = before
+            if after:
+                ids[-1] = after[0]
+            tokens.append(ids)
+        if tokens:
+            others = batch.select(name for name in batch.columns if name != "text").take(is_kept)
+            yield Rows({"tokens": tokens, **others.columns}, others.source, others.offset)
 
     @property
     def _dtype(self) -> str:
