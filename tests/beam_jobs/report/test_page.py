@@ -232,7 +232,7 @@ def test_a_large_dataset_costs_bounded_reading(demo, tmp_path, monkeypatch):
 def test_damage_is_named(demo, tmp_path, capsys):
     out = shutil.copytree(demo / "audio-chunks", tmp_path / "out")
     next((out / ".shardmill").glob("ledger-*")).write_text("nonsense\n")
-    assert "ledger is damaged at line 1" in report(out).text
+    assert "ledger is damaged: it has a wrong checksum" in report(out).text
     (shard,) = (out / "data").iterdir()
     shard.write_bytes(b"")
     assert run("report", out, "-o", tmp_path / "new.html") == 1
