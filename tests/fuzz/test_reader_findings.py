@@ -8,7 +8,7 @@ import transforms as T
 from shardmill.errors import BadInput
 from tests.fuzz.reading import read
 from tests.fuzz.samples import saved
-from tests.fuzz.targets import fields, video
+from tests.fuzz.targets import audio, fields, video
 from tests.fuzz.test_findings import Frugal
 from transforms.decode.documents import arrow_records
 
@@ -86,6 +86,14 @@ def test_a_description_that_does_not_fit_its_column_is_ignored():
     features = b'{"box": {"_type": "ClassLabel", "names": ["a"]}, "mask": {"_type": []}}'
     data = fields.parquet(b'{"info": {"features": %b}}' % features)
     assert read(T.ReadImageDataset, {"a.parquet": data})[0]["box"].tolist() == [0.5]
+
+
+@pytest.mark.parametrize("decode", [audio.samples, video.clip])
+def test_an_mp4_whose_index_claims_too_many_entries(decode):
+    data = video.video("mp4", "libx264", "aac")
+    at = data.index(b"stts") + 8
+    with pytest.raises(BadInput, match="header is damaged"):
+        decode(data[:at] + b"\x7f\xff\xff\xff" + data[at + 4 :])
 
 
 def test_a_video_whose_codec_tag_is_damaged():

@@ -67,9 +67,7 @@ def decode_with_ffmpeg(
     options = _OPTIONS | ({"ignore_length": "1"} if window.plan.ignore_size else {})
     try:
         container = open_container(window, container_options=options)
-    except MemoryError:
-        raise
-    except av.FFmpegError as error:
+    except av.FFmpegError as error:  # "out of memory" too, for a damaged count in an MP4's index
         raise wrong_kind(file, "audio") from error
     with container:
         stream = default_stream(container)

@@ -79,10 +79,12 @@ def open_video(file: BinaryIO, *, for_frames: bool = False) -> Iterator[InputCon
             container = open_container(window, options=probing, container_options=_FFMPEG_OPTIONS)
             with container:
                 yield container
-        except MemoryError:
-            raise
         except av.FFmpegError as error:
-            raise wrong_kind(file, "video") if container is None else BadInput(DAMAGED) from error
+            if container is None:  # "out of memory" too, for a damaged count in an MP4's index
+                raise wrong_kind(file, "video") from error
+            if isinstance(error, MemoryError):
+                raise
+            raise BadInput(DAMAGED) from error
 
 
 def video_stream(container: InputContainer, max_pixels: int) -> av.VideoStream:
