@@ -7,9 +7,9 @@ import numpy as np
 from miniaudio import ffi, lib
 
 from transforms.decode.audio_ffmpeg import LengthCheck, decode_with_ffmpeg
-from transforms.decode.audio_headers import Plan, Window
 from transforms.decode.audio_libsndfile import UNKNOWN_LENGTH, is_at_end, open_sound, read_blocks
 from transforms.decode.downmix import RatedBlock
+from transforms.decode.window import Plan, Window
 
 _MAX_BYTES = 8 << 20
 _MAX_SAMPLES = 1 << 22

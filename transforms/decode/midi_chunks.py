@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shardmill.errors import BadInput
-from transforms.inputs.unpacking import wrong_kind
+from shardmill.media.signatures import wrong_kind
 
 _CUT = "the MIDI file is cut short"
 _DAMAGED = "the MIDI file is damaged"

@@ -1,4 +1,4 @@
-"""One pass over a zip or a tar, and the archives in it, to find what unpacking would leave."""
+"""Lists the files in a zip or a tar, and in the archives inside it, in one pass."""
 
 import posixpath
 import shutil
@@ -10,15 +10,15 @@ from contextlib import ExitStack, suppress
 from os import fsdecode
 from typing import BinaryIO, NamedTuple
 
-import xxhash
-
+from shardmill.checksums import file_checksum
 from shardmill.errors import BadInput
+from shardmill.media.signatures import packing, wrong_kind
 from shardmill.storage import faults
 from transforms.inputs import tars
 from transforms.inputs.archive_names import is_archive_name
 from transforms.inputs.input import COMPRESSED, IN_TAR, Member
 from transforms.inputs.members import Unpacked, Window, content, data_start, decompress
-from transforms.inputs.unpacking import check_expansion, packing, wrong_kind
+from transforms.inputs.unpacking import check_expansion
 from transforms.inputs.walk import is_hidden
 from transforms.limits import MAX_ARCHIVE_DEPTH
 
@@ -33,7 +33,7 @@ class Listed(NamedTuple):
 
     path: str  # within the archive, or "" for the archive itself
     member: Member | None
-    digest: str = ""  # of the content, where it lies in a compressed stream
+    digest: str = ""  # of the content, where it is in a compressed stream
     ignored: str = ""
     problem: str = ""
     linked: bool = False
@@ -93,14 +93,14 @@ class Scan:
             listed = self._unpack(stream, entries, depth)
         return listed or [Listed("", None, ignored="an empty archive")]
 
-    def _spend(self, size: int) -> None:
+    def _count_unpacked(self, size: int) -> None:
         self._unpacked += size
         check_expansion(self._unpacked, self._size, self._max_expansion)
 
     def _counted(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
         for block in blocks:
             self.decompressed += len(block)
-            self._spend(len(block))
+            self._count_unpacked(len(block))
             yield block
 
     def _zip_entries(
@@ -110,7 +110,7 @@ class Scan:
             directory = zipfile.ZipFile(file).infolist()
         except (zipfile.BadZipFile, NotImplementedError, ValueError, OSError) as error:
             raise BadInput(f"the zip archive is cut short or damaged ({error})") from error
-        self._spend(sum(info.file_size for info in directory))
+        self._count_unpacked(sum(info.file_size for info in directory))
         for info in directory:
             if (name := _zip_name(info)).endswith("/"):
                 continue
@@ -146,7 +146,7 @@ class Scan:
             if entry.kind == tars.SYMLINK:
                 links[path] = entry.target
             elif original and original.member:
-                self._spend(original.member.size)
+                self._count_unpacked(original.member.size)
                 member = original.member._replace(link=entry.member.offset)
                 file = original._replace(path=path, member=member)
                 if original.path in links:
@@ -164,9 +164,10 @@ class Scan:
                     if self._opens(path):
                         inner[path] = self._inner(stream, entry.member, depth + 1)
                     elif entry.member.within:
-                        file = file._replace(digest=digest_of(content(stream, entry.member)))
+                        file = file._replace(digest=file_checksum(content(stream, entry.member)))
                 except BadInput as error:
-                    self._spend(0)  # raises if the error was the expansion limit of the whole file
+                    # This raises if the error was the expansion limit of the whole file.
+                    self._count_unpacked(0)
                     file = file._replace(problem=str(error))
             files[path] = file
         listed = replaced
@@ -181,7 +182,7 @@ class Scan:
             elif path not in links:
                 listed.append(file)
         # Links come last, so that a file is read under its own name.
-        return listed + list(_followed(links, files, inner))
+        return listed + list(_follow_links(links, files, inner))
 
     def _opens(self, path: str) -> bool:
         return is_archive_name(path) and not (
@@ -218,7 +219,7 @@ def _clean(name: str) -> str:
     return posixpath.normpath(f"/{name}").lstrip("/")
 
 
-def _followed(
+def _follow_links(
     links: dict[str, str], files: dict[str, Listed], archives: Collection[str]
 ) -> Iterator[Listed]:
     """Each symbolic link as the file that it leads to, or with the reason why it is not read."""
@@ -260,14 +261,6 @@ def _resolve(path: str, links: dict[str, str]) -> str | None:
                 ahead += target[:_MAX_TARGET].split("/")[::-1]
                 hops += 1
     return "/".join(done)
-
-
-def digest_of(file: BinaryIO) -> str:
-    """The XXH3-128 of the rest of the file."""
-    digest = xxhash.xxh3_128()
-    while block := file.read(1 << 20):
-        digest.update(block)
-    return digest.hexdigest()
 
 
 def _copy(file: BinaryIO, stack: ExitStack) -> BinaryIO:

@@ -1,39 +1,26 @@
 """Reads CSV, TSV and JSON Lines tables into cells of text.
 
-`table_types` gives the columns their types, and `table_keys` matches rows to files.
+`delimited` cuts the rows, `table_types` types the columns, and `table_keys` matches rows to files.
 """
 
-import csv
-import io
 import json
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
-from statistics import median_high
-from typing import Any, NamedTuple
+from typing import Any
 
 from shardmill.errors import UsageError
+from transforms.inputs.delimited import all_rows, find_delimiter, header_row
 from transforms.inputs.encoding import decode_text
 
 HEADER_HINT = "If it has no header, name its columns, as in --metadata-columns file,label."
 
-_SAMPLE = 200  # rows that decide the delimiter and the header
-_OFTEN_UNQUOTED = "\t|"  # delimiters whose tables often have no quoting
 _BINARY = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1", b"\x1f\x8b")  # workbooks, Parquet, gzip
 _COMMENTS = re.compile(r"(?:\s*+#(?![,;|\t]).*+)*+")  # but a column may be called #
 _JSON_START = re.compile(r'\s*+(?:(?:#|//).*+\s*+)*+(?:\[\s*+)?\{\s*+"')
 _SURROGATE = re.compile(r"[\ud800-\udfff]")  # JSON can spell one, and UTF-8 cannot
-_LIKE_DATA = re.compile(r"[-\d.,]+|.*\.[A-Za-z]\w{1,7}")  # a number or a file's name
-
-
-class Row(NamedTuple):
-    """The cells of a row, and the number of the line on which it starts."""
-
-    line: int
-    cells: list[str]
 
 
 @dataclass(frozen=True)
@@ -112,50 +99,6 @@ def parse_table(
     return table
 
 
-def read_rows(lines: Iterable[str], delimiter: str, name: str, *, quoted: bool) -> Iterator[Row]:
-    """Streams the rows that are not blank. Cells lose their padding, unless it is in quotes.
-
-    Args:
-        lines: The text, with its line ends.
-        delimiter: What separates the cells.
-        name: The file's name, for messages.
-        quoted: Whether quotation marks enclose cells, as in CSV. Otherwise they are text.
-
-    Example:
-        >>> list(read_rows(['a, " b"\\n'], ",", "t.csv", quoted=True))
-        [Row(line=1, cells=['a', ' b'])]
-    """
-    csv.field_size_limit(2**31 - 1)
-    record: list[str] = []  # the lines of the current row
-
-    def fed() -> Iterator[str]:
-        is_open = False
-        for line in lines:
-            is_open = (is_open and bool(record)) != bool(line.count('"') % 2)
-            record.append(line)
-            # The strict reader refuses spaces after a closing quotation mark.
-            yield line if is_open else line.rstrip(" \r\n") + "\n"
-
-    def unpadded(cell: str) -> str:
-        if (bare := cell.strip()) == cell or not quoted:
-            return bare
-        return cell if '"' + cell.replace('"', '""') + '"' in "".join(record) else bare
-
-    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    reader = csv.reader(
-        fed(), delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True
-    )
-    line = 1
-    try:
-        for cells in reader:
-            if any(map(str.strip, cells)):
-                yield Row(line, list(map(unpadded, cells)))
-            line = reader.line_num + 1
-            record.clear()
-    except csv.Error as error:
-        raise UsageError(f"line {line} of {name} has a stray quotation mark ({error})") from None
-
-
 def _from_json(text: str, name: str) -> Table:
     rows, lines = [], []
     strings: set[tuple[str, str]] = set()
@@ -194,18 +137,18 @@ def _json_text(value: Any) -> str:
 
 
 def _from_delimited(text: str, name: str, given: Sequence[str] | None) -> Table:
-    if declared := re.match(r'"?sep=(.)"?.*', text, re.IGNORECASE):
+    if declared := re.match(r'"?sep=([^"\n])"?.*', text, re.IGNORECASE):
         text = text[declared.end() :]
     if comments := _COMMENTS.match(text):
         text = "\n" * comments[0].count("\n") + text[comments.end() :]
-    delimiter = declared[1] if declared else _find_delimiter(text, len(given or ()))
+    delimiter = declared[1] if declared else find_delimiter(text, len(given or ()))
     rows = all_rows(text, delimiter, name)
     if not rows:
         return Table(name, {}, [], {})
     if given:
         header = [title.strip() for title in given]
     else:
-        (_, header), *rows = rows[_header_row([cells for _, cells in rows[:_SAMPLE]]) :]
+        (_, header), *rows = rows[header_row(rows) :]
     names = _column_names(header, name)
     rows = [row for row in rows if row.cells != header]  # as after `cat *.csv`
     _check_filled(len(rows), len(header), text, name)
@@ -224,58 +167,6 @@ def _from_delimited(text: str, name: str, given: Sequence[str] | None) -> Table:
             columns[column] = values
     titles = {} if given else dict(zip(names, header, strict=True))
     return Table(name, columns, [line for line, _ in rows], titles, delimiter)
-
-
-def _find_delimiter(text: str, width: int) -> str:
-    """The one that cuts the first rows most evenly, and into `width` cells unless that is 0."""
-
-    def score(delimiter: str, quoted: bool) -> tuple[bool, float, int]:
-        widths: Counter[int] = Counter()
-        try:
-            for row in islice(read_rows(io.StringIO(text), delimiter, "", quoted=quoted), _SAMPLE):
-                widths[len(row.cells)] += 1
-        except UsageError:  # reported once the delimiter is known
-            widths[0] += 1
-        rows, usual = max(((rows, n) for n, rows in widths.items() if n > 1), default=(0, 0))
-        return bool(width) and usual == width, rows / max(widths.total(), 1), usual
-
-    scores = {d: max(score(d, True), score(d, False)) for d in "\t;|," if d in text}
-    best = max(scores, key=scores.__getitem__, default=",")
-    return best if width != 1 and any(scores.get(best, ())) else ","
-
-
-def all_rows(text: str, delimiter: str, name: str) -> list[Row]:
-    """In tab and | tables, quotation marks are text unless the table shows that it has quoting."""
-    quoted_rows = read_rows(io.StringIO(text), delimiter, name, quoted=True)
-    if delimiter not in _OFTEN_UNQUOTED or '"' not in text:
-        return list(quoted_rows)
-    plain = list(read_rows(io.StringIO(text), delimiter, name, quoted=False))
-    try:
-        quoted = list(quoted_rows)
-    except UsageError:
-        return plain
-    if not quoted or _uneven_rows(quoted) != _uneven_rows(plain):
-        return min(quoted, plain, key=_uneven_rows)
-    if len(quoted) != len(plain):  # a quotation that spans sentences has swallowed whole rows
-        return plain
-    first = plain[_header_row([cells for _, cells in plain[:_SAMPLE]])].cells[0]
-    has_escapes = any(c.startswith('"') and '""' in c for _, cells in plain for c in cells)
-    return quoted if has_escapes or first.startswith('"') else plain
-
-
-def _uneven_rows(rows: Sequence[Row]) -> int:
-    """How many rows have another number of cells than most."""
-    return len(rows) - max(Counter(len(row.cells) for row in rows).values(), default=0)
-
-
-def _header_row(rows: Sequence[Sequence[str]]) -> int:
-    """The first row that is as full as most. Titles and notes above it have fewer cells."""
-    filled = [sum(map(bool, cells)) for cells in rows]
-    usual = max(median_high(filled), min(2, max(filled)))
-    first = next(n for n, count in enumerate(filled) if count >= usual)
-    # A header that leaves a column unnamed is less full than the data below it.
-    is_data = any(map(_LIKE_DATA.fullmatch, rows[first]))
-    return first - 1 if first and is_data and len(rows[first - 1]) >= usual else first
 
 
 def _column_names(titles: Sequence[str], name: str) -> list[str]:

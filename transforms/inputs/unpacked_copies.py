@@ -1,12 +1,13 @@
-"""Refusing an archive that lies beside the files that were unpacked from it."""
+"""Refuses an archive that is given beside the files that were unpacked from it."""
 
+import math
 import os
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
+from shardmill.checksums import file_checksum
 from shardmill.errors import BadInput, UsageError
-from transforms.inputs.archive_scan import digest_of
 from transforms.inputs.input import Input
 from transforms.inputs.members import content
 from transforms.inputs.split_folders import describes_corpus
@@ -32,7 +33,7 @@ def check_no_unpacked_copies(inputs: Sequence[Input]) -> None:
         if _name_and_size(item) in files and not item.problem and not describes_corpus(item.name):
             suspects[item.url].append(item)
     for some in suspects.values():
-        for member in some[:: -(-len(some) // _SAMPLES)]:
+        for member in some[:: math.ceil(len(some) / _SAMPLES)]:
             file = _nearest(member, files[_name_and_size(member)])
             with suppress(BadInput):  # its worker will report a damaged member
                 if _digest(member) == _digest(file):
@@ -53,7 +54,7 @@ def _digest(item: Input) -> str:
     if item.is_streamed:
         return item.revision
     with open_file(item.url) as file:
-        return digest_of(content(file, item.member) if item.member else file)
+        return file_checksum(content(file, item.member) if item.member else file)
 
 
 def _refusal(member: Input, file: Input) -> UsageError:

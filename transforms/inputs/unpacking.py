@@ -14,9 +14,7 @@ from typing import Any, BinaryIO
 import zstandard
 
 from shardmill.errors import BadInput
-from shardmill.media.signatures import COMPRESSIONS
-from shardmill.media.signatures import packing as packing
-from shardmill.media.signatures import wrong_kind as wrong_kind
+from shardmill.media.signatures import COMPRESSIONS, packing
 from transforms.limits import EXPANSION_ALLOWANCE
 
 _BLOCK = 4 << 20

@@ -13,12 +13,13 @@ import numpy as np
 from numpy.lib import format as npy
 
 from shardmill.errors import BadInput
+from shardmill.media.signatures import wrong_kind
 from shardmill.rows import Rows
 from shardmill.schema import DTYPES
 from transforms.batch import Note
 from transforms.inputs import members
 from transforms.inputs.input import Part
-from transforms.inputs.unpacking import check_expansion, wrong_kind
+from transforms.inputs.unpacking import check_expansion
 from transforms.read.reader import numbered_sources
 from transforms.read.records import RecordReader
 

@@ -9,6 +9,7 @@ import numpy as np
 import xxhash
 
 from shardmill.errors import BadInput
+from shardmill.media.signatures import packing
 from shardmill.rows import Rows
 from shardmill.schema import Column, Schema
 from transforms.batch import Content, Note
@@ -17,7 +18,7 @@ from transforms.decode.tfds_values import Record, stored_bytes
 from transforms.inputs.containers import HEAD_BYTES, check_not_container
 from transforms.inputs.input import Input, Part
 from transforms.inputs.streams import open_file
-from transforms.inputs.unpacking import packing, unpack
+from transforms.inputs.unpacking import unpack
 from transforms.read.reader import SequenceReader, sequence_rows
 from transforms.read.tfds import TfdsReader
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from shardmill.errors import UsageError
 from shardmill.formats import framing
+from shardmill.media.signatures import packing
 from shardmill.rows import Rows
 from shardmill.schema import Column, Schema
 from shardmill.storage import read_range
@@ -14,7 +15,6 @@ from transforms.batch import Batch, Note
 from transforms.decode import video_files
 from transforms.inputs.input import Input
 from transforms.inputs.listing import Listing
-from transforms.inputs.unpacking import packing
 from transforms.read import records
 from transforms.read.examples import ReadExamples
 from transforms.read.reader import Reader

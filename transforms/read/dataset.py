@@ -24,11 +24,11 @@ from shardmill.storage import Folder, Location, absolute
 from shardmill.storage.buckets import in_bucket
 from shardmill.verify import size_problem
 from transforms.batch import Note, Remark
+from transforms.engine.numbering import LABEL, LABEL_NAME
 from transforms.inputs.input import Input, Part, Task
 from transforms.inputs.listing import Listing
 from transforms.read.reader import Reader
 
-_LABEL, _LABEL_NAME = "label", "label_name"
 # Settings that give a column's values their meaning, though its type and shape do not show them.
 # `digest` is a tokenizer's.
 _UNITS = {"sample_rate", "n_fft", "hop_length", "scale", "fps", "digest", "eos_ids", "weights"}
@@ -78,7 +78,7 @@ class ReadDataset(Reader):
         self.columns = _chosen_columns(self.columns, manifests[0], folders[0])
         self._schema = _common_schema(folders, manifests, self.columns)
         self._labels = list(dict.fromkeys(name for each in manifests for name in each.labels))
-        if _LABEL_NAME not in self._schema:
+        if LABEL_NAME not in self._schema:
             self._labels = []
         # For the views and loaders that need to know how the columns were made.
         self.built_by = _common_history(folders, manifests)
@@ -161,7 +161,7 @@ class ReadDataset(Reader):
             for name, column in self._schema.items()
         }
         if numbers is not None:
-            columns[_LABEL] = numbers[columns[_LABEL]]
+            columns[LABEL] = numbers[columns[LABEL]]
         return Rows(columns, rows.source, rows.offset)
 
 
@@ -190,8 +190,8 @@ def _chosen_columns(
         if name not in manifest.schema:
             known = ", ".join(manifest.schema)
             raise UsageError(f"{folder.url} has no column {name!r}; it has {known}")
-    if manifest.labels and {_LABEL, _LABEL_NAME} & set(names):
-        names += [_LABEL_NAME, _LABEL]
+    if manifest.labels and {LABEL, LABEL_NAME} & set(names):
+        names += [LABEL_NAME, LABEL]
     return list(dict.fromkeys(names))
 
 

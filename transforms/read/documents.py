@@ -13,6 +13,7 @@ import numpy as np
 
 from shardmill.errors import BadInput, UsageError
 from shardmill.ledger import IGNORED, Entry
+from shardmill.media.signatures import packing
 from shardmill.rows import Rows
 from shardmill.schema import Column, Schema
 from shardmill.storage import read_range
@@ -35,7 +36,7 @@ from transforms.inputs.listing import Listing
 from transforms.inputs.opener import open_part
 from transforms.inputs.split_folders import describes_corpus
 from transforms.inputs.streams import open_file
-from transforms.inputs.unpacking import packing, unpack, unpacked_head
+from transforms.inputs.unpacking import unpack, unpacked_head
 from transforms.read.reader import FileReader
 from transforms.settings import check_at_least
 

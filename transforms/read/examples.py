@@ -8,8 +8,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from shardmill.errors import BadInput, UsageError
-from shardmill.formats import Damaged
-from shardmill.formats.features import Feature, parse
+from shardmill.formats.features import Feature
 from shardmill.rows import Rows
 from shardmill.schema import Column, Schema, Values
 from transforms.batch import Note, non_finite
@@ -91,10 +90,7 @@ class ReadExamples(records.RecordReader):
         return numbered_sources(part.input.name, found, self._example, share=part.input.share)
 
     def _example(self, source: str, record: np.ndarray) -> Iterator[Rows | Note]:
-        try:
-            stored = parse(record.data)
-        except Damaged as error:
-            raise BadInput(f"it is not a tf.train.Example: {error}") from error
+        stored = records.parse_example(record)
         columns: dict[str, Values] = {}
         for name, column in self.features.items():
             key = self.keys.get(name, name)

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 import xxhash
 
 from shardmill.errors import BadInput, UsageError
+from shardmill.media.signatures import wrong_kind
 from shardmill.rows import Rows
 from shardmill.schema import DTYPES, ORIGIN, Column, Schema, Values
 from shardmill.storage.overlap import overlapped
@@ -23,7 +24,6 @@ from transforms.inputs.input import Input, Part
 from transforms.inputs.opener import open_part
 from transforms.inputs.streams import open_file
 from transforms.inputs.tables import column_name
-from transforms.inputs.unpacking import wrong_kind
 from transforms.read.reader import numbered_sources
 
 EXTENSION = ".parquet"

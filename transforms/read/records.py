@@ -8,12 +8,14 @@ import numpy as np
 
 from shardmill.errors import BadInput
 from shardmill.formats import Damaged, framing
+from shardmill.formats.features import Feature, parse
+from shardmill.media.signatures import packing, wrong_kind
 from shardmill.rows import Rows
 from shardmill.schema import Column, Schema
 from transforms import limits
 from transforms.batch import Note
 from transforms.inputs.input import Input, Part
-from transforms.inputs.unpacking import packing, unpack, wrong_kind
+from transforms.inputs.unpacking import unpack
 from transforms.read.reader import FileReader, numbered_sources
 from transforms.settings import check_at_least
 
@@ -55,6 +57,14 @@ def read_records(
         raise BadInput(f"{error}; raise --max-record-bytes") from error
     except Damaged as error:
         raise BadInput(str(error)) from error
+
+
+def parse_example(record: np.ndarray) -> dict[str, Feature]:
+    """The features of one record. Raises `BadInput` if it is not a `tf.train.Example`."""
+    try:
+        return parse(record.data)
+    except Damaged as error:
+        raise BadInput(f"it is not a tf.train.Example: {error}") from error
 
 
 @dataclass(eq=False)

@@ -9,8 +9,6 @@ from typing import BinaryIO, ClassVar, NamedTuple
 import numpy as np
 
 from shardmill.errors import BadInput, UsageError
-from shardmill.formats import Damaged
-from shardmill.formats.features import parse
 from shardmill.manifest import fingerprint
 from shardmill.rows import Rows
 from shardmill.schema import Column, Schema
@@ -34,7 +32,7 @@ from transforms.inputs.tfds_folder import (
     not_prepared,
 )
 from transforms.read.reader import FileReader, Reader, numbered_sources
-from transforms.read.records import read_records
+from transforms.read.records import parse_example, read_records
 from transforms.settings import check_at_least
 
 
@@ -164,10 +162,7 @@ class TfdsReader(FileReader):
         )
 
     def _rows(self, split: _Split, source: str, data: np.ndarray) -> Iterator[Rows | Note]:
-        try:
-            record = parse(data.data)
-        except Damaged as error:
-            raise BadInput(f"it is not a tf.train.Example: {error}") from error
+        record = parse_example(data)
         labels: dict[str, np.ndarray] = {}
         if split.label:
             number, name = stored_class(record, split.label, split.classes)

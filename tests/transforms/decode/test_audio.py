@@ -15,7 +15,8 @@ import soxr
 from shardmill.errors import BadInput
 from transforms.decode.audio import EXTENSIONS, decode_audio, stream_blocks
 from transforms.decode.audio_ffmpeg import default_stream
-from transforms.decode.audio_headers import _ogg_checksum, find_parts
+from transforms.decode.audio_headers import find_parts
+from transforms.decode.ogg_pages import page_checksum
 from transforms.decode.resampling import resample
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -93,7 +94,7 @@ def ogg_pages(data):
 def without_end_flag(data):
     at = ogg_pages(data)[-1]
     page = patched(patched(data[at:], 5, bytes([data[at + 5] & ~4])), 22, bytes(4))
-    return data[:at] + patched(page, 22, struct.pack("<I", _ogg_checksum(page)))
+    return data[:at] + patched(page, 22, struct.pack("<I", page_checksum(page)))
 
 
 def test_extensions():

@@ -9,7 +9,8 @@ import pytest
 import zstandard
 
 from shardmill.errors import BadInput
-from transforms.inputs.unpacking import check_expansion, packing, unpack
+from shardmill.media.signatures import packing
+from transforms.inputs.unpacking import check_expansion, unpack
 from transforms.limits import EXPANSION_ALLOWANCE
 
 PACKERS = {

@@ -10,8 +10,9 @@ from typing import NamedTuple
 import webencodings
 
 from shardmill.errors import BadInput, UsageError
+from transforms.inputs.delimited import all_rows
 from transforms.inputs.encoding import decode_text
-from transforms.inputs.tables import HEADER_HINT, Table, all_rows, column_name, parse_table
+from transforms.inputs.tables import HEADER_HINT, Table, column_name, parse_table
 
 HEAD_BYTES = 1 << 16
 
