@@ -3,7 +3,7 @@
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import apache_beam as beam
 import numpy as np
@@ -24,14 +24,10 @@ for _shared in _NO_ORIGIN:
     _shared.flags.writeable = False
 
 
-class _Unpacked(NamedTuple):
-    """One element as a batch of one row, and what is needed to give elements again."""
-
-    batch: Batch
-    key: Any
-    carried: Fields
-    given: Fields
-    has_origin: bool
+# What turns a step's rows into elements again: the key, the fields that the step did not see, all
+# fields, and whether there is a source. A named tuple would take several times as long to make.
+_Rest = tuple[Any, Fields, Fields, bool]
+_Held = tuple[WindowedValue, Batch, _Rest]
 
 
 class ApplyStep(beam.DoFn):
@@ -44,6 +40,7 @@ class ApplyStep(beam.DoFn):
 
     def start_bundle(self) -> None:
         self._names = self._step.input_columns()
+        self._run_step = self._streamed if self._uses_stream else self._step.apply
         self._metrics = StepMetrics(self._name)
         self._counts = self._metrics.counts
         self._checked: set[Any] = set()
@@ -62,19 +59,22 @@ class ApplyStep(beam.DoFn):
         if isinstance(element, Batch):
             return self._step.counted_stream([element])
         try:
-            unpacked = self._unpack(element)
-            run = self._streamed if self._uses_stream else self._step.apply
-            return self._pack(unpacked, run(unpacked.batch))
+            batch, rest = self._unpack(element)
+            return self._pack(self._run_step(batch), rest)
         except Exception:
             self._counts["bad_inputs"] += 1
             raise
 
-    def _unpack(self, element: Any) -> _Unpacked:
+    def _unpack(self, element: Any) -> tuple[Batch, _Rest]:
+        """The element as a batch of one row, and the rest of it."""
         self._counts["examples_in"] += 1
         step, names = self._step, self._names
-        key, value = elements.split_key(element)
-        if (fields := elements.fields_of(value)) is None:
-            fields = {names[0] if names else BARE: value}
+        if type(element) is dict:
+            key, fields = NO_KEY, element.copy()
+        else:
+            key, value = elements.split_key(element)
+            found = elements.fields_of(value)
+            fields = {names[0] if names else BARE: value} if found is None else found
         has_origin = "source" in fields and elements.has_origin(fields)
         given = step.from_plain(fields)
         carried = given.copy()
@@ -93,16 +93,16 @@ class ApplyStep(beam.DoFn):
             message = str(error) if self._name in str(error) else f"{self._name}: {error}"
             shown = elements.show_element(element)
             raise UsageError(f"{message.rstrip('.')}. The element is {shown}.") from None
-        return _Unpacked(batch, key, carried, given, has_origin)
+        return batch, (key, carried, given, has_origin)
 
     def _streamed(self, batch: Batch) -> Iterator[Rows | Note]:
         for result in self._step.stream([batch]):
             yield from result.notes
             yield result
 
-    def _pack(self, unpacked: _Unpacked, items: Iterable[Rows | Note]) -> Iterable[Any]:
+    def _pack(self, items: Iterable[Rows | Note], rest: _Rest) -> Iterable[Any]:
         """The elements for a step's results. If it raises an error, it gives none."""
-        _, key, carried, given, has_origin = unpacked
+        key, carried, given, has_origin = rest
         parts, count = [], 0
         for item in items:
             if isinstance(item, Rows):
@@ -135,7 +135,7 @@ class ApplyStepInGroups(ApplyStep):
     def start_bundle(self) -> None:
         super().start_bundle()
         self._step._prepare()  # a failure here is no element's fault
-        self._held: list[tuple[WindowedValue, _Unpacked]] = []
+        self._held: list[_Held] = []
 
     def process(  # type: ignore[no-untyped-def]
         self,
@@ -147,13 +147,13 @@ class ApplyStepInGroups(ApplyStep):
         if isinstance(element, Batch):
             return super().process(element)
         try:
-            unpacked = self._unpack(element)
+            batch, rest = self._unpack(element)
         except Exception:
             self._counts["bad_inputs"] += 1
             raise
-        is_other_shape = self._held and _shapes(unpacked) != _shapes(self._held[0][1])
+        is_other_shape = self._held and _shapes(batch) != _shapes(self._held[0][1])
         results = self._run_held() if is_other_shape else []
-        self._held.append((WindowedValue(element, timestamp, (window,), pane), unpacked))
+        self._held.append((WindowedValue(element, timestamp, (window,), pane), batch, rest))
         return results + self._run_held() if len(self._held) == self._size else results
 
     def finish_bundle(self) -> list[Any]:
@@ -165,17 +165,17 @@ class ApplyStepInGroups(ApplyStep):
         held, self._held = self._held, []
         return self._run(held) if held else []
 
-    def _run(self, held: list[tuple[WindowedValue, _Unpacked]]) -> list[Any]:
+    def _run(self, held: list[_Held]) -> list[Any]:
         options = self._dead_letters
         try:
-            rows = Rows.concat([unpacked.batch for _, unpacked in held])
+            rows = Rows.concat([batch for _, batch, _ in held])
             items = list(self._step.apply(Batch(rows.columns, rows.source, rows.offset, _SPLIT)))
-            self._pack(held[0][1], (item for item in items if not isinstance(item, Rows)))
+            self._pack((item for item in items if not isinstance(item, Rows)), held[0][2])
             rows = Rows.concat([item for item in items if isinstance(item, Rows)])
             return [
                 windowed.with_value(example)
-                for row, (windowed, unpacked) in enumerate(held)
-                for example in self._pack(unpacked, [rows.take(slice(row, row + 1))])
+                for row, (windowed, _, rest) in enumerate(held)
+                for example in self._pack([rows.take(slice(row, row + 1))], rest)
             ]
         except Exception as error:
             if options is None or not isinstance(error, options.get("exc_class", Exception)):
@@ -191,6 +191,6 @@ class ApplyStepInGroups(ApplyStep):
             return [beam.pvalue.TaggedOutput(tag, windowed.with_value(letter))]
 
 
-def _shapes(unpacked: _Unpacked) -> list[Any]:
-    columns = unpacked.batch.columns.items()
+def _shapes(batch: Batch) -> list[Any]:
+    columns = batch.columns.items()
     return [(name, getattr(v[0], "dtype", None), np.shape(v[0])) for name, v in columns]

@@ -123,13 +123,15 @@ class Batch(Rows):
 
     def expand_row(self, row: int, offset: Any, *, replace: str, **columns: Values) -> Rows:
         """Rows cut from one row: `columns` stand for `replace`, and its other columns repeat."""
-        if clash := columns.keys() & (self.columns.keys() - {replace}):
-            raise UsageError(f"there is a column {min(clash)!r} already")
-        if len(self.columns) > 1:
+        offset = np.asarray(offset, np.int64)
+        if len(self.columns) > 1 or replace not in self.columns:
             others = {name: values for name, values in self.columns.items() if name != replace}
+            if clash := columns.keys() & others.keys():
+                raise UsageError(f"there is a column {min(clash)!r} already")
             repeated = Rows(others, self.source, self.offset).take(np.full(len(offset), row))
             columns.update(repeated.columns)
-        return Rows.of(self.source[row], offset, **columns)
+        source = self.source[row : row + 1]
+        return Rows(columns, source if len(offset) == 1 else source.repeat(len(offset)), offset)
 
 
 def make_batches(

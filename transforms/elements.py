@@ -1,6 +1,6 @@
 """Plain Beam elements, such as dicts and arrays, to and from batches of one row."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -15,6 +15,8 @@ NO_KEY: Any = object()
 
 Fields = dict[Any, Any]
 
+_BYTES = (bytes, bytearray, memoryview)
+
 
 def split_key(element: Any) -> tuple[Any, Any]:
     """The key, or `NO_KEY`, and the value. A named tuple of two fields is not a keyed pair."""
@@ -23,8 +25,6 @@ def split_key(element: Any) -> tuple[Any, Any]:
 
 def fields_of(value: Any) -> Fields | None:
     """A new dict of the fields of a mapping, a `beam.Row` or a named tuple. Otherwise None."""
-    if type(value) is dict:
-        return value.copy()
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, beam.Row):
@@ -46,7 +46,7 @@ def to_column(value: Any, *, stack: bool) -> Values | None:
     An array becomes a list of one array, unless `stack` asks for an array with a new first axis.
     """
     if type(value) is not np.ndarray:
-        if isinstance(value, bytes | bytearray | memoryview):
+        if isinstance(value, _BYTES):
             return [np.frombuffer(value, np.uint8)]
         if isinstance(value, str):
             return np.array([str(value)], object)
@@ -93,29 +93,47 @@ def to_dicts(
         step: The step's name, for errors.
         rows: What the step made of one element.
         carried: The fields that the step did not see.
-        given: The fields that it saw. One that comes back unchanged gets its old type again.
+        given: All fields. One that comes back unchanged gets its old type again.
         with_offset: Whether to add each row's offset.
     """
-    columns: dict[str, Any] = dict(rows.columns)
-    if not carried.keys().isdisjoint(columns):
-        name = min(columns.keys() & carried.keys())
-        raise UsageError(f"{step} gives a field {name!r}, and the element has one already")
+    columns: Mapping[str, Any] = rows.columns
     count = len(rows.offset)
-    for name in columns:
-        if name in given and _is_unchanged(given[name], columns[name]):
-            columns[name] = [given[name]] * count
+    if not given.keys().isdisjoint(columns):
+        columns = _with_old_types(step, columns, count, carried, given)
     if with_offset:
-        columns["offset"] = rows.offset.tolist()
-    # The usual cases are spelt out, since they take half the time of the general one.
-    if count == 1:
-        return [carried | {name: values[0] for name, values in columns.items()}]
+        columns = {**columns, "offset": rows.offset.tolist()}
+    example = carried.copy()
+    if count != 1:
+        return _copies(example, columns, count)
+    for name, values in columns.items():
+        example[name] = values[0]
+    return (example,)
+
+
+def _copies(example: Fields, columns: Mapping[str, Any], count: int) -> Iterator[Fields]:
+    """`example` with each row's values. The usual cases are spelt out, which halves their time."""
     if len(columns) == 1:
         [(name, values)] = columns.items()
-        return ({**carried, name: value} for value in values)
-    if len(columns) == 2:
+        for example[name] in values:
+            yield example.copy()
+    elif len(columns) == 2:
         (a, first), (b, second) = columns.items()
-        return ({**carried, a: x, b: y} for x, y in zip(first, second, strict=False))
-    return (carried | {name: v[row] for name, v in columns.items()} for row in range(count))
+        for example[a], example[b] in zip(first, second, strict=False):
+            yield example.copy()
+    else:
+        for row in range(count):
+            for name, values in columns.items():
+                example[name] = values[row]
+            yield example.copy()
+
+
+def _with_old_types(
+    step: str, columns: Mapping[str, Values], count: int, carried: Fields, given: Fields
+) -> dict[str, Any]:
+    if taken := columns.keys() & carried.keys():
+        raise UsageError(f"{step} gives a field {min(taken)!r}, and the element has one already")
+    kept = (n for n in columns if n in given and _is_unchanged(given[n], columns[n]))
+    return {**columns, **{name: [given[name]] * count for name in kept}}
 
 
 def _is_unchanged(original: Any, values: Values) -> bool:

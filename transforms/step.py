@@ -205,10 +205,12 @@ class Step(beam.PTransform):
         """Calls `output_schema`, unless rows with these dtypes and shapes are in `checked`."""
         kind: list[Any] = []
         for name, values in rows.columns.items():
-            if isinstance(values, list):
-                kind += name, frozenset([(row.dtype, row.ndim, row.shape[1:]) for row in values])
-            else:
+            if not isinstance(values, list):
                 kind += name, values.dtype, values.shape[1:]
+            elif len(values) == 1:  # as for every plain element, and quicker than a set
+                kind += name, values[0].dtype, values[0].ndim, values[0].shape[1:]
+            else:
+                kind += name, frozenset([(row.dtype, row.ndim, row.shape[1:]) for row in values])
         if (key := tuple(kind)) not in checked:
             self.output_schema(rows.schema())
             if len(checked) < _MAX_CHECKED:

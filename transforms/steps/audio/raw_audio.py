@@ -178,12 +178,11 @@ class DecodeSpectrogram(PayloadStep):
     def _decode(self, source: str, payload: np.ndarray) -> tuple[dict[str, Values], list[Remark]]:
         values = shape_audio(payload, self.audio_dtype, self.audio_kind, self.bins)
         remarks = list(non_finite(source, values))
-        audio: dict[str, Values]
+        has_audio = np.array([len(values) > 0], bool)
         if self.audio_kind == "spectrogram":
-            audio = {"spectrogram": [values]}
-        else:
-            audio = {"waveform": self._waveform(values), SAMPLE_RATE: rate_values(self.sample_rate)}
-        return {**audio, "has_audio": np.array([len(values) > 0])}, remarks
+            return {"spectrogram": [values], "has_audio": has_audio}, remarks
+        audio = {"waveform": self._waveform(values), SAMPLE_RATE: rate_values(self.sample_rate)}
+        return {**audio, "has_audio": has_audio}, remarks
 
     def _waveform(self, values: np.ndarray) -> Values:
         if len(values) * max(self.sample_rate / self.stored_rate, 1) > self.max_samples:

@@ -1,6 +1,6 @@
 """Songs, or any other sequences of shape (T, ...), to examples of one shape."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
 from math import prod
 from typing import Any, Literal
@@ -75,8 +75,7 @@ class _SongStep(Step):
         return names[0], given
 
     def _songs(self, batch: Batch) -> Iterator[tuple[int, str, np.ndarray]]:
-        columns = batch.columns.items()
-        name = self.column or next(k for k, v in columns if isinstance(v, list) or v.ndim > 1)
+        name = self.column or _shaped_column(batch)
         for row, stored in enumerate(batch.columns[name]):
             yield row, name, self._song(name, stored)
 
@@ -93,6 +92,13 @@ class _SongStep(Step):
         raise UsageError(f"{self.default_label()} takes {takes}, and {name!r} is {stored.shape}")
 
 
+def _shaped_column(batch: Batch) -> str:
+    for name, values in batch.columns.items():
+        if isinstance(values, list) or values.ndim > 1:
+            return name
+    raise UsageError("no column holds songs")
+
+
 def _kept(
     batch: Batch,
     row: int,
@@ -100,18 +106,18 @@ def _kept(
     offsets: np.ndarray,
     keep: np.ndarray | None,
     new: Mapping[str, Any],
-) -> Iterator[Rows]:
+) -> Iterable[Rows]:
     """The examples with these offsets, in runs, so that they stay views.
 
     `keep` is a mask, or None for all.
     """
-    if keep is None and len(offsets):
-        yield batch.expand_row(row, offsets, replace=name, **new)
-    elif keep is not None:
-        for start, stop in runs(keep):
-            if keep[start]:
-                columns = {key: values[start:stop] for key, values in new.items()}
-                yield batch.expand_row(row, offsets[start:stop], replace=name, **columns)
+    if keep is None:
+        return [batch.expand_row(row, offsets, replace=name, **new)] if len(offsets) else []
+    parts = (slice(start, stop) for start, stop in runs(keep) if keep[start])
+    return (
+        batch.expand_row(row, offsets[part], replace=name, **{k: v[part] for k, v in new.items()})
+        for part in parts
+    )
 
 
 @dataclass(eq=False)
