@@ -69,7 +69,8 @@ def decode_frames(
             raise BadInput("none of its frames can be decoded")
         if count != expected:
             frames, _ = _by_position(file, spread(count, num_frames), convert, max_pixels)
-    return Frames(np.concatenate([frame.pixels for frame in frames]), frames[0].start)
+    pixels = np.empty((len(frames), *size, 3), np.uint8)  # in C order, even if frames were rotated
+    return Frames(np.concatenate([frame.pixels for frame in frames], out=pixels), frames[0].start)
 
 
 def _survey(file: BinaryIO, max_pixels: int) -> tuple[list[_Packet], Crop]:

@@ -9,12 +9,13 @@ import numpy as np
 from shardmill.errors import UsageError
 from shardmill.rows import Rows
 from shardmill.schema import Column, Schema
-from transforms.batch import BATCH_BYTES, Note, non_finite
+from transforms.batch import Note, non_finite
 from transforms.inputs.input import Input, Part
 from transforms.read.reader import SequenceReader, sequence_rows
 from transforms.settings import check_at_least
 
 _WIDEST = 256
+_BLOCK_BYTES = 4 << 20
 
 
 def size_problem(size: int, width: int) -> str:
@@ -73,7 +74,7 @@ class ReadFloatFrames(SequenceReader):
         name, frame_bytes = part.input.name, 4 * self.num_features
         # Reading whole multiples spares sequence_rows from joining blocks.
         unit = frame_bytes * (self.block_multiple or 1)
-        size = -1 if part.is_range else (2 * BATCH_BYTES // unit + 1) * unit
+        size = (_BLOCK_BYTES // unit + 1) * unit
         blocks = map(self._used_features, iter(lambda: file.read(size), b""))
         first = part.start // frame_bytes
         for rows in sequence_rows(name, "features", blocks, self.block_multiple, first):
