@@ -34,8 +34,10 @@ def import_beam_for_local_run() -> None:
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     logging.disable(logging.WARNING)
     try:
-        import apache_beam  # noqa: F401
+        import apache_beam
     finally:
         logging.disable(logging.NOTSET)
         for name in hidden:
             del sys.modules[name]
+    if "IPython" not in sys.modules:  # Beam would import it to find that out
+        apache_beam.pipeline.is_in_ipython = lambda: False

@@ -15,6 +15,7 @@ from apache_beam.metrics import monitoring_infos
 from apache_beam.portability import common_urns
 from apache_beam.portability.api import beam_fn_api_pb2
 from apache_beam.runners.portability.fn_api_runner import fn_runner
+from apache_beam.runners.worker.statesampler import StateSampler
 
 from beam_jobs.runners.local.pool import run_tasks
 from transforms.watchdog.guard import ANNOTATION
@@ -42,13 +43,28 @@ class LocalRunner(fn_runner.FnApiRunner):
 
     def run_stages(self, stage_context: Any, stages: Any) -> Any:
         self._num_workers = self.workers
-        return super().run_stages(stage_context, stages)
+        with _without_state_sampling():
+            return super().run_stages(stage_context, stages)
 
     def _get_bundle_manager(self, stage: Any) -> Any:
         needs_pool = self.workers > 1 or self.always_fork or _reads(stage)
         if stage.stage.is_stateful() or not needs_pool:
             return super()._get_bundle_manager(stage)
         return _PooledBundles(stage, self.fork, self.always_fork)
+
+
+@contextmanager
+def _without_state_sampling() -> Iterator[None]:
+    """Turns off the thread with which Beam times each step.
+
+    A bundle ends only once that thread wakes, which leaves a worker idle for a tenth of its time.
+    """
+    sample = getattr(StateSampler, "run", None)  # only a compiled Beam has the thread
+    StateSampler.run = lambda _: None
+    try:
+        yield
+    finally:
+        StateSampler.run = sample
 
 
 def _reads(stage: Any) -> bool:

@@ -10,6 +10,7 @@ import apache_beam as beam
 import numpy as np
 import pytest
 from apache_beam.metrics import Metrics, MetricsFilter
+from apache_beam.runners.worker import statesampler
 from apache_beam.testing.util import assert_that, equal_to
 from apache_beam.transforms.userstate import CombiningValueStateSpec
 
@@ -70,6 +71,16 @@ def test_two_workers_run_at_once_and_metrics_and_teardown_work(tmp_path, fork):
     assert counter.result == 40
     pids = [int(mark.read_text()) for mark in tmp_path.iterdir()]
     assert [pid != os.getpid() for pid in pids] == [fork, fork]
+
+
+def test_a_bundle_has_no_sampling_thread_to_wait_for(fork):
+    def is_sampled(_):
+        thread = statesampler.get_current_tracker().sampling_thread
+        thread.join(5)
+        return thread.is_alive()
+
+    with runners.local_pipeline(2, processes=fork) as p:
+        assert_that(p | beam.Create([1, 2]) | beam.Map(is_sampled), equal_to([False, False]))
 
 
 def test_the_first_failure_stops_the_other_workers(tmp_path, fork):
