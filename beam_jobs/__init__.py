@@ -10,11 +10,12 @@ from shardmill._lazy import exports
 
 if TYPE_CHECKING:
     from beam_jobs.api import build
-    from beam_jobs.cli.job import FileJob, Job, setting
+    from beam_jobs.cli.job import FileJob, Job
+    from beam_jobs.cli.settings import setting
 
 __all__ = ["FileJob", "Job", "build", "setting"]
 __getattr__, __dir__ = exports(
-    __name__, {"api": ["build"], "cli.job": ["FileJob", "Job", "setting"]}
+    __name__, {"api": ["build"], "cli.job": ["FileJob", "Job"], "cli.settings": ["setting"]}
 )
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import transforms as T
-from beam_jobs.cli.job import TfdsJob, setting
+from beam_jobs.cli.job import TfdsJob
 from beam_jobs.cli.main import run_as_module
+from beam_jobs.cli.settings import setting
 from transforms import limits
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 import transforms as T
-from beam_jobs.cli.job import height_by_width, setting
 from beam_jobs.cli.main import run_as_module
+from beam_jobs.cli.settings import height_by_width, setting
 from beam_jobs.spectrograms import SpectrogramJob
 from transforms import limits
 

@@ -7,8 +7,9 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import transforms as T
-from beam_jobs.cli.job import Job, setting
+from beam_jobs.cli.job import Job
 from beam_jobs.cli.main import run_as_module
+from beam_jobs.cli.settings import setting
 from shardmill.formats import FORMATS
 
 

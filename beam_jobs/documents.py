@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import transforms as T
-from beam_jobs.cli.job import FileJob, natural, setting
+from beam_jobs.cli.job import FileJob
 from beam_jobs.cli.main import run_as_module
+from beam_jobs.cli.settings import natural, setting
 from shardmill.errors import UsageError
 from transforms import limits
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 import transforms as T
-from beam_jobs.cli.job import RecordJob, low_to_high, natural, setting
+from beam_jobs.cli.job import RecordJob
 from beam_jobs.cli.main import run_as_module
+from beam_jobs.cli.settings import low_to_high, natural, setting
 from shardmill.errors import UsageError
 from transforms import limits
 

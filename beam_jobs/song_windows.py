@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import transforms as T
-from beam_jobs.cli.job import RecordJob, setting
+from beam_jobs.cli.job import RecordJob
 from beam_jobs.cli.main import run_as_module
+from beam_jobs.cli.settings import setting
 from shardmill.errors import UsageError
 
 _SHAPES = {"inputs": "input_shape", "targets": "target_shape"}

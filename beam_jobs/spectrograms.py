@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 import transforms as T
-from beam_jobs.cli.job import FileJob, TfdsJob, natural, setting
+from beam_jobs.cli.job import FileJob, TfdsJob
 from beam_jobs.cli.main import run_as_module
+from beam_jobs.cli.settings import natural, setting
 from transforms import limits
 
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import transforms as T
-from beam_jobs.cli.job import TfdsJob, natural, setting
+from beam_jobs.cli.job import TfdsJob
 from beam_jobs.cli.main import run_as_module
+from beam_jobs.cli.settings import natural, setting
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import transforms as T
-from beam_jobs.cli.job import setting
 from beam_jobs.cli.main import run_as_module
+from beam_jobs.cli.settings import setting
 from beam_jobs.documents import DocumentJob
 from shardmill.errors import UsageError
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 import transforms as T
-from beam_jobs.cli.job import setting
 from beam_jobs.cli.main import run_as_module
+from beam_jobs.cli.settings import setting
 from beam_jobs.spectrograms import SpectrogramJob
 from shardmill.errors import UsageError
 

@@ -13,6 +13,9 @@ class BadInput(ShardmillError):
     """One input cannot be used. The only error that a build sets aside instead of stopping.
 
     The message is the cause alone; the build adds the input's name.
+
+    Example:
+        >>> raise BadInput("it has no header")  # in a reader's `decode`, or in a step
     """
 
 

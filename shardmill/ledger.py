@@ -65,6 +65,15 @@ def inputs(
     """What became of each input of the dataset in `path`, or of those of one split or outcome.
 
     Streams named tuples of `split`, `source`, `outcome`, `examples` and `reason`.
+
+    Args:
+        path: The dataset's folder or URL.
+        split: Only the inputs of this split.
+        outcome: Only those with this outcome, such as "bad" or "too short".
+
+    Example:
+        >>> [(each.source, each.reason) for each in shardmill.inputs("out/", outcome="bad")]
+        [('cut.jpg', 'the image is cut short')]
     """
     out = Folder(absolute(path))
     return select_entries(out, read_manifest(out), split, outcome)

@@ -20,7 +20,7 @@ class Rates:
     seed: int = 0
 
     def check(self, length: int | None) -> int:
-        """The number of targets for a sequence of this length."""
+        """Checks the settings, and returns the number of targets in a sequence of this length."""
         if self.quant_levels < 2:
             raise UsageError(f"--quant-levels must be at least 2, not {self.quant_levels}")
         if not 0 < self.lambda_min <= self.lambda_max < float("inf"):
@@ -31,7 +31,9 @@ class Rates:
             raise UsageError(f"--enc-stride {self.enc_stride} does not divide the length {length}")
         return length // self.enc_stride
 
-    def draw(self, source: Any, offset: Any, length: int, epoch: int = 0) -> dict[str, np.ndarray]:
+    def sample(
+        self, source: Any, offset: Any, length: int, epoch: int = 0
+    ) -> dict[str, np.ndarray]:
         """float32 `rate_lambda` and int64 `q_ids`, each (rows, length // enc_stride).
 
         A row's level depends on the seed, the epoch, and its source and offset alone.

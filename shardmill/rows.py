@@ -12,11 +12,22 @@ from shardmill.schema import Schema, Values, describe
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Some examples: their columns, and for each the source and offset that it came from."""
+    """Some examples: their columns, and for each the source and offset that it came from.
+
+    Args:
+        columns: By name. Each is an array whose first axis is the row, or a list with one array
+            for each row where shapes vary. Text has the dtype object.
+        source: (rows,) of str, each row's input.
+        offset: (rows,) int64, each row's position in its source.
+
+    Example:
+        >>> len(Rows.of("a.bin", [0, 4], chunk=np.zeros((2, 4), np.uint8)))
+        2
+    """
 
     columns: Mapping[str, Values]
-    source: np.ndarray  # (rows,) of str
-    offset: np.ndarray  # (rows,) int64
+    source: np.ndarray
+    offset: np.ndarray
 
     @staticmethod
     def of(source: str, offset: Any, /, **columns: Values) -> "Rows":

@@ -16,6 +16,7 @@ from shardmill.storage import Folder
 
 @contextmanager
 def open_shard(out: Folder, shard: Shard) -> Iterator[BinaryIO]:
+    """The shard's file. `Damaged` within the block becomes a `DatasetError` that names it."""
     try:
         with out.open(shard.path) as file:
             yield file
@@ -25,7 +26,7 @@ def open_shard(out: Folder, shard: Shard) -> Iterator[BinaryIO]:
 
 @contextmanager
 def open_checked(out: Folder, manifest: Manifest, shard: Shard) -> Iterator[BinaryIO]:
-    """As `open_shard`. A pickle has no checksum of its own, so it is held to the manifest's."""
+    """As `open_shard`. A pickle has no checksum of its own, so the manifest's is checked."""
     with open_shard(out, shard) as file:
         if manifest.format.name == "pkl":
             data = file.read()

@@ -58,7 +58,7 @@ def record_problems(out: Folder, manifest: Manifest) -> Iterator[str]:
             elif name == manifest.ledger:
                 deque(read_checked_ledger(out, manifest), maxlen=0)
             elif manifest.version > 1 or (out.read(name) or b"").endswith(b'"\n'):
-                with out.open(name) as file:  # the first of version 1 had no checksum
+                with out.open(name) as file:  # in version 1, the checksum line is optional
                     deque(checked_lines(file), maxlen=0)
         except Damaged as error:
             yield f"{name} is damaged: {error}. {REPAIR}"
@@ -67,6 +67,7 @@ def record_problems(out: Folder, manifest: Manifest) -> Iterator[str]:
 
 
 def size_problem(out: Folder, shard: Shard) -> str | None:
+    """A sentence if the shard is missing or has another size than the manifest says."""
     size = out.size(shard.path)
     if size is None:
         return f"{shard.path} is missing"
@@ -93,7 +94,7 @@ def _content_problem(out: Folder, manifest: Manifest, shard: Shard) -> str | Non
 
 
 class _Hashed(io.RawIOBase):
-    """Hashes a file as it is read. What is read out of turn, as Parquet's footer is, waits."""
+    """Hashes a file as it is read. `finish` rereads what came out of order, such as a footer."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file

@@ -35,13 +35,13 @@ def code_hash(*transforms: object, without: Collection[str] = ()) -> str:
     `without` names settings of the first transform that are left out.
     """
     hasher = _Hasher()
-    for place, transform in enumerate(transforms):
+    for number, transform in enumerate(transforms):
         is_own = _is_own(type(transform).__module__)
         hasher.add(type(transform))
         for name, value in sorted(attributes(transform).items()):
             # Our own transforms' plain settings are in the manifest already.
             is_setting = is_own and (name.startswith("_") or _is_data(value))
-            if not is_setting and (place or name not in without):
+            if not is_setting and not (number == 0 and name in without):
                 hasher.add([name, value])
     return hasher.digest.hexdigest()
 
@@ -60,7 +60,7 @@ def attributes(instance: object) -> dict[str, Any]:
 class _Hasher:
     def __init__(self) -> None:
         self.digest = xxhash.xxh3_128()
-        self._open: list[int] = []  # the objects being hashed, to stop at a circle
+        self._open: list[int] = []  # the objects being hashed, to stop at a cycle
         self._done: set[object] = set()  # functions and classes
 
     def add(self, value: Any) -> None:

@@ -17,6 +17,7 @@ _SAMPLE = 32  # parts of each split: a power of two
 
 
 def facts(build: BuildDataset, out: str) -> dict[str, Any]:
+    """What the build would do, as `--json` prints it. Nothing is written."""
     survey = build.survey()
     found: dict[str, Any] = {"status": "dry run", "out": out}
     update = build.write.plan_changes(survey)
@@ -30,7 +31,9 @@ def facts(build: BuildDataset, out: str) -> dict[str, Any]:
     samples = {split: sample(some) for split, some in by_split.items()}
     # The splits take turns, so that each has a result if time runs out.
     queue = [pick for turn in zip_longest(*samples.values()) for pick in turn if pick]
-    tried = try_tasks(survey, build.write.chosen_format, [u for u, _ in queue]) if queue else []
+    tried = (
+        try_tasks(survey, build.write.chosen_format, [task for task, _ in queue]) if queue else []
+    )
     results = list(zip(queue, tried, strict=False))
     splits = {}
     for split, some in by_split.items():
@@ -68,7 +71,7 @@ def facts(build: BuildDataset, out: str) -> dict[str, Any]:
 
 
 def _is_too_many(bad: int, write: WriteShards) -> bool:
-    """Only where the sample proves it: a limit may stop short of them, and a share needs all."""
+    """Whether the sample proves it. It cannot for a percentage, or if a limit may end the build."""
     is_count = str(write.max_bad).isdecimal()
     return is_count and bad > int(write.max_bad) and not (write.max_examples or write.max_sources)
 

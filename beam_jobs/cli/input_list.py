@@ -31,14 +31,15 @@ def _write_csv(entries: Iterable[Entry], file: TextIO) -> None:
     writer = csv.writer(file)
     writer.writerow(Entry._fields)
     for entry in entries:
-        writer.writerow("'" * cell.startswith(_FORMULA_STARTS) + cell for cell in map(str, entry))
+        cells = map(str, entry)
+        writer.writerow(f"'{cell}" if cell.startswith(_FORMULA_STARTS) else cell for cell in cells)
 
 
 def _write_json(entries: Iterable[Entry], file: TextIO) -> None:
     file.write("[")
     try:
         for number, entry in enumerate(entries):
-            file.write(f"{',' * bool(number)}\n  {json.dumps(entry._asdict())}")
+            file.write(f"{',' if number else ''}\n  {json.dumps(entry._asdict())}")
     finally:
         file.write("\n")
     file.write("]\n")  # left open after damage, so that no parser takes a part for the whole

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from pkgutil import resolve_name
 from typing import Any, ClassVar
 
 import transforms as T
+from beam_jobs.cli.settings import natural, setting
 from shardmill.errors import UsageError
 from shardmill.formats import FORMATS
 from transforms import limits
@@ -37,71 +38,6 @@ def job_class(name: str) -> type[Job]:
     """Imports the stock job with this name."""
     found: type[Job] = resolve_name(JOBS[name])
     return found
-
-
-def natural(text: str, least: int = 0) -> int:
-    """Parses a whole number of at least `least`, such as 488_281."""
-    if not text.replace("_", "").isdecimal() or int(text) < least:
-        raise ValueError(f"{text!r} is not a whole number of at least {least}")
-    return int(text)
-
-
-def positive(text: str) -> int:
-    """Parses a whole number of at least 1."""
-    return natural(text, least=1)
-
-
-def height_by_width(text: str) -> tuple[int, int]:
-    """Parses a size such as 32x64, or one number for both."""
-    lengths = text.lower().replace("×", "x").split("x")
-    if len(lengths) > 2:
-        raise ValueError(f"{text!r} is not a size such as 32x64")
-    return positive(lengths[0]), positive(lengths[-1])
-
-
-def low_to_high(text: str) -> tuple[int, int]:
-    """Parses a range such as -3:3."""
-    match = re.fullmatch(r"([-+]?\d+):([-+]?\d+)", text.replace("−", "-"))
-    if not match or int(match[1]) > int(match[2]):
-        raise ValueError(f"{text!r} is not a range such as -3:3")
-    return int(match[1]), int(match[2])
-
-
-def setting(
-    default: Any,
-    help: str,
-    *,
-    parse: Callable[[str], Any] = positive,
-    metavar: str = "N",
-    choices: Sequence[str] | None = None,
-    bare: str | float | None = None,
-) -> Any:
-    """Declares a field of a `Job` that is also a command-line option and a recipe's key.
-
-    Args:
-        default: The value when the option is absent. With True or False the option is a switch.
-            With () it may be repeated, and the field holds all its values.
-        help: The option's line in `--help`.
-        parse: Turns the option's text into its value, or raises `ValueError`. By default it takes
-            a whole number of at least 1; pass `str`, `float` or `natural` for other values.
-        metavar: Stands for the value in `--help`.
-        choices: The only texts that are allowed. It replaces `parse` and `metavar`.
-        bare: The value of an option with `choices`, or of a number, that is given without one.
-
-    Example:
-        >>> gain: float = setting(1.0, "multiply the samples by this", parse=float, metavar="X")
-    """
-    if choices:
-        parse, metavar = str, "|".join(choices)
-    described = {
-        "help": help,
-        "parse": parse,
-        "metavar": metavar,
-        "choices": choices,
-        "bare": True if isinstance(default, bool) else bare,
-        "repeats": default == (),
-    }
-    return field(default=default, metadata=described)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -214,10 +150,16 @@ class FileJob(Job):
     """A job that reads files. It adds the options that choose files and join labels to them.
 
     Pass `**self.files` to the reader. `JoinLabels` follows the job's own steps if its options are
-    set. `Job` has an example.
+    set.
 
     Args:
         inputs: Files, folders, globs, archives or URLs, each perhaps as `SPLIT=INPUT`.
+
+    Example:
+        >>> @dataclass(frozen=True, kw_only=True)
+        ... class Waveforms(FileJob):
+        ...     def read(self):
+        ...         return T.ReadAudio(**self.files, sample_rate=16_000)
     """
 
     takes_inputs = True

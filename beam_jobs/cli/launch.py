@@ -6,7 +6,7 @@ import sys
 import time
 from typing import Any
 
-from beam_jobs.cli import changes, progress, summary
+from beam_jobs.cli import changes, dataset_facts, progress, summary
 from beam_jobs.runners.choice import choose
 from transforms.engine.dataset import BuildDataset
 from transforms.engine.write import launches
@@ -20,6 +20,7 @@ def run(build: BuildDataset, options: argparse.Namespace, out: str) -> dict[str,
 
 
 def finish(build: BuildDataset, options: argparse.Namespace, out: str) -> dict[str, Any]:
+    """As `run`, but prints only progress."""
     started = time.monotonic()
     pipeline = choose(options, build.locations())
     if options.dry_run:
@@ -28,20 +29,23 @@ def finish(build: BuildDataset, options: argparse.Namespace, out: str) -> dict[s
         return dry_run.facts(build, out)
     pipeline | build
     if not launches(pipeline):
-        return {"status": "up to date", **summary.facts(out)}
+        return {"status": "up to date", **dataset_facts.overview(out)}
     (launch,) = launches(pipeline)
     if launch.update:
         print(changes.of_update(launch.update), file=sys.stderr, flush=True)
     with progress.shown(launch, pipeline.watcher(launch)):
         pipeline.run()
-    job: dict[str, Any] = {"job": pipeline.job()} if pipeline.job() else {}
-    job |= {"update": launch.update} if launch.update else {}
-    if not options.wait or job.get("job", {}).get("detached"):
-        return {"status": "submitted", "out": out, **job}
+    more: dict[str, Any] = {}
+    if job := pipeline.job():
+        more["job"] = job
+    if launch.update:
+        more["update"] = launch.update
+    if not options.wait or more.get("job", {}).get("detached"):
+        return {"status": "submitted", "out": out, **more}
     return {
         "status": "built",
-        **summary.facts(out),
+        **dataset_facts.overview(out),
         "seconds": round(time.monotonic() - started, 2),
         "units": {"total": len(launch.weights), "resumed": launch.resumed},
-        **job,
+        **more,
     }

@@ -11,9 +11,10 @@ from functools import partial
 from typing import NoReturn
 
 import shardmill
-from beam_jobs.cli.job import JOBS, job_class, positive
+from beam_jobs.cli.job import JOBS, job_class
 from beam_jobs.cli.job_file import is_job_file
 from beam_jobs.cli.options import Parser, job_from, job_parser, unknown
+from beam_jobs.cli.settings import positive
 from beam_jobs.cli.tuning import import_beam_for_local_run, tune_process
 from beam_jobs.report.words import escaped
 from shardmill.errors import ShardmillError, UsageError
@@ -64,10 +65,10 @@ def main(arguments: Sequence[str]) -> int:
     except BrokenPipeError:  # as in `shardmill inspect OUT --inputs | head`
         return 128 + signal.SIGPIPE
     except KeyboardInterrupt as stop:
-        resume = " Finished work is kept: run the same command to resume."
-        print(
-            "\n" + (str(stop) or "Stopped." + resume * (arguments[0] == "build")), file=sys.stderr
-        )
+        message = "Stopped."
+        if arguments[0] == "build":
+            message += " Finished work is kept: run the same command to resume."
+        print(f"\n{str(stop) or message}", file=sys.stderr)
         return 128 + signal.SIGINT
     except Exception as error:
         if "--verbose" in arguments:
@@ -107,7 +108,7 @@ def _build(arguments: list[str]) -> int:
 
         recipe = Recipe(arguments[0], encoding_in(arguments[1:]))
         options = recipe.parse(arguments[1:])
-        with recipe.blamed():
+        with recipe.locating_errors():
             return _launch(recipe.job, options)
     if arguments and is_job_file(arguments[0]):
         return _launch(arguments[0], job_parser(arguments[0]).parse(arguments[1:]))
@@ -147,7 +148,7 @@ def _inspect(arguments: list[str]) -> int:
     if options.csv and options.json:
         parser.error("choose one of --csv and --json")
 
-    from beam_jobs.cli import head, input_list, summary
+    from beam_jobs.cli import dataset_facts, head, input_list, summary
 
     if options.head:
         examples = head.first_examples(options.out, options.split, options.head)
@@ -157,7 +158,10 @@ def _inspect(arguments: list[str]) -> int:
         entries = shardmill.inputs(options.out, options.split, outcome=options.outcome)
         input_list.WRITERS[form](entries, sys.stdout)
     else:
-        facts = {**summary.facts(options.out), "statistics": summary.statistics_of(options.out)}
+        facts = {
+            **dataset_facts.overview(options.out),
+            "statistics": dataset_facts.statistics_of(options.out),
+        }
         print(json.dumps(facts, indent=2) if options.json else summary.of_dataset(facts))
     return 0
 
@@ -183,9 +187,9 @@ def _verify(arguments: list[str]) -> int:
     parser.add_argument("out", metavar="OUT")
     options = parser.parse(arguments)
 
-    from beam_jobs.cli import summary
+    from beam_jobs.cli import dataset_facts, summary
 
-    result = summary.verification(options.out)
+    result = dataset_facts.verification(options.out)
     print(json.dumps(result, indent=2) if options.json else summary.of_verification(result))
     return 0 if result["ok"] else 1
 

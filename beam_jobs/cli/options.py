@@ -9,8 +9,9 @@ from functools import partial
 from typing import Any, NoReturn
 
 from beam_jobs.cli.beam_options import beam_options
-from beam_jobs.cli.job import Job, positive
+from beam_jobs.cli.job import Job
 from beam_jobs.cli.job_file import find_job
+from beam_jobs.cli.settings import positive
 from shardmill.errors import UsageError
 
 _NUMBER = re.compile(r"[\d.]*\d%?")
@@ -134,7 +135,8 @@ class _Repeat(argparse.Action):
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     """The message for an unknown command, job or option, with the closest known one."""
-    close = difflib.get_close_matches(name, list(known), 1, cutoff=0.5 + 0.2 * (kind == "option"))
+    cutoff = 0.7 if kind == "option" else 0.5  # all options begin alike
+    close = difflib.get_close_matches(name, list(known), 1, cutoff)
     return f"there is no {kind} {name}" + (f". Did you mean {close[0]}?" if close else "")
 
 
@@ -166,7 +168,8 @@ def shown_default(setting: Field[Any]) -> str:
 def job_parser(name: str) -> Parser:
     """The parser of `shardmill build NAME`, for a stock job or a job's file."""
     job = find_job(name)
-    parser = Parser(f"build {name}", job.__doc__, "INPUT... " * job.takes_inputs + "-o OUT")
+    usage = "INPUT... -o OUT" if job.takes_inputs else "-o OUT"
+    parser = Parser(f"build {name}", job.__doc__, usage)
     parser.aliases.update(job.aliases)
     if job.takes_inputs:
         parser.add_argument(

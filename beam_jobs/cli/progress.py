@@ -33,6 +33,7 @@ class Watcher:
         self._examples = self._shards = 0
 
     def look(self) -> State:
+        """The stage that the build is in, and how far that has come."""
         out, run = self._context.out, self._context.run
         if total := int(run.read(REWRITE_COUNT) or 0):
             staged = sum("." not in name for name in (run / REWRITTEN).names())
@@ -112,7 +113,7 @@ def _bar() -> Iterator[Callable[[State], None]]:
         "{task.fields[detail]}",
         progress.TimeRemainingColumn(),
         console=console.Console(stderr=True),
-        auto_refresh=False,  # Rich's own thread would not heed NO_FORK
+        auto_refresh=False,  # Rich's own thread would not take the lock NO_FORK
         transient=True,
         redirect_stdout=False,
         redirect_stderr=False,

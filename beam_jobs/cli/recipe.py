@@ -91,7 +91,7 @@ class Recipe:
         return options
 
     @contextmanager
-    def blamed(self) -> Iterator[None]:
+    def locating_errors(self) -> Iterator[None]:
         """Adds the recipe's line to an error that the job raises about one of its settings."""
         try:
             yield

@@ -1,103 +1,20 @@
-"""What the commands say about a dataset: facts for `--json`, and the same as text."""
+"""The text that the commands print in place of `--json`'s facts."""
 
 import json
 import shlex
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from beam_jobs.cli import changes, statistics_text
+from beam_jobs.cli.dataset_facts import EMPTY_REMEDY
 from beam_jobs.report import words
-from shardmill import schema, statistics
-from shardmill.ledger import BAD, IGNORED, TOO_SHORT, USED, is_leak, read_ledger
-from shardmill.manifest import Manifest, read_manifest
+from shardmill import schema
 from shardmill.recorded import transforms_of
-from shardmill.storage import Folder, absolute
-from shardmill.verify import find_problems
 
 Facts = Mapping[str, Any]
 
 _NAMED = 10
-_EMPTY_REMEDY = "Try a larger share, a finer --group-by or another --seed"
 _COUNTS = {"dropped": "dropped", "noted": "noted", "warnings": "WARNING"}
-
-
-def facts(location: str) -> dict[str, Any]:
-    out = Folder(absolute(location))
-    manifest = read_manifest(out)
-    inputs = Counter(dict.fromkeys([USED, TOO_SHORT, IGNORED, BAD], 0))
-    counts: dict[str, Counter[str]] = {kind: Counter() for kind in _COUNTS}
-    for split in manifest.splits.values():
-        inputs.update(split.inputs)
-        for kind, count in counts.items():
-            count.update(getattr(split, kind))
-    bad, leaks = [], []
-    if out.size(manifest.ledger) is not None:  # a copy of the dataset may lack its dot folder
-        for entry in read_ledger(out, manifest, only_notable=True):
-            inputs[IGNORED] += entry.outcome == IGNORED
-            if entry.outcome == BAD:
-                bad.append({"source": entry.source, "reason": entry.reason})
-            elif is_leak(entry):
-                leaks.append({"split": entry.split, "source": entry.source, "reason": entry.reason})
-
-    def sizes(shards: Sequence[Any]) -> dict[str, int]:
-        examples, size = sum(s.examples for s in shards), sum(s.bytes for s in shards)
-        return {"examples": examples, "shards": len(shards), "bytes": size}
-
-    return {
-        "out": location,
-        "format": manifest.format.name,
-        "compression": manifest.format.compression,
-        "schema": schema.to_json(manifest.schema),
-        "labels": list(manifest.labels),
-        **sizes(manifest.shards),
-        "splits": {name: sizes(split.shards) for name, split in manifest.splits.items()},
-        "inputs": dict(inputs),
-        **{kind: dict(count) for kind, count in counts.items()},
-        "bad": bad,
-        "leaks": leaks,
-        "empty": {n: _why_empty(manifest, n) for n, s in manifest.splits.items() if not s.shards},
-        "settings": manifest.settings,
-    }
-
-
-def _why_empty(manifest: Manifest, split: str) -> str:
-    write, outcomes = manifest.settings["write"], manifest.splits[split].inputs
-    own = "its inputs are " + ", ".join(f"{n:,} {what}" for what, n in outcomes.items())
-    if not write.get("split"):
-        return own if outcomes else "it has no inputs"
-    inputs = words.count(
-        sum(sum(each.inputs.values()) for each in manifest.splits.values()), "input"
-    )
-    cause = own if outcomes else f"of {inputs}, none was drawn for it"
-    group = write.get("group_by", "source")
-    if isinstance(write["split"].get(split, 0), int):  # a number of groups, or the rest
-        return cause
-    if "group_by" not in write and manifest.settings["read"]["transform"] == "ReadUtterances":
-        group = "speaker"
-    return (
-        f"{cause}. Each {'group' if '(' in group else group} goes to one split whole, and to this "
-        f"one with a chance of {100 * write['split'][split]:g}%. {_EMPTY_REMEDY}"
-    )
-
-
-def statistics_of(location: str) -> dict[str, Any]:
-    """By split and column, as in the manifest."""
-    splits = read_manifest(Folder(absolute(location))).splits.items()
-    return {name: statistics.to_json(s.statistics) for name, s in splits if s.statistics}
-
-
-def verification(location: str) -> dict[str, Any]:
-    out = Folder(absolute(location))
-    manifest = read_manifest(out)
-    problems = list(find_problems(out, manifest))
-    return {
-        "out": location,
-        "ok": not problems,
-        "shards": len(manifest.shards),
-        "examples": sum(shard.examples for shard in manifest.shards),
-        "problems": problems,
-    }
 
 
 def of_build(facts: Facts) -> str:
@@ -116,15 +33,13 @@ def _of_dry_run(facts: Facts) -> str:
     if facts["up_to_date"]:
         return f"Dry run: {facts['out']} is up to date, so a build would do nothing."
     rows = [("", "The figures are of the inputs to decode alone.")] if "update" in facts else []
-    rows += [(name, f"EMPTY: no input is drawn for it. {_EMPTY_REMEDY}") for name in facts["empty"]]
+    rows += [
+        (name, f"EMPTY: no input is assigned to it. {EMPTY_REMEDY}") for name in facts["empty"]
+    ]
     for name, split in facts["splits"].items():
         inputs = f"{words.count(split['inputs'], 'input')} of {words.size(split['input_bytes'])}"
-        examples, shards = (
-            words.count(split["examples"], "example"),
-            words.count(split["shards"], "shard"),
-        )
         rows.append((name, f"{inputs}, in {words.count(split['units'], 'task')}"))
-        rows.append(("", f"about {examples} in {shards}, {words.size(split['bytes'])}"))
+        rows.append(("", f"about {_in_shards(split)}, {words.size(split['bytes'])}"))
     rows += [(outcome, words.count(count, "file")) for outcome, count in facts["unread"].items()]
     rows += _format_and_columns(facts)
     rows.append(("compute", f"{_core_time(facts['core_hours'])} to decode and encode"))
@@ -157,23 +72,21 @@ def of_dataset(facts: Facts) -> str:
 
 def of_verification(result: Facts) -> str:
     if result["ok"]:
-        examples, shards = (
-            words.count(result["examples"], "example"),
-            words.count(result["shards"], "shard"),
-        )
-        return f"{result['out']} is sound: {examples} in {shards}."
+        return f"{result['out']} is intact: {_in_shards(result)}."
     title = f"{result['out']} has {words.count(len(result['problems']), 'problem')}:"
     return words.escaped("\n  ".join([title, *result["problems"]]))
+
+
+def _in_shards(counts: Facts) -> str:
+    return (
+        f"{words.count(counts['examples'], 'example')} in {words.count(counts['shards'], 'shard')}"
+    )
 
 
 def _overview(facts: Facts) -> list[str]:
     rows = []
     for name, split in facts["splits"].items():
-        examples, shards = (
-            words.count(split["examples"], "example"),
-            words.count(split["shards"], "shard"),
-        )
-        text = f"{examples} in {shards}, {words.size(split['bytes'])}"
+        text = f"{_in_shards(split)}, {words.size(split['bytes'])}"
         rows.append((name, text if split["examples"] else f"EMPTY: {facts['empty'][name]}"))
     rows += _format_and_columns(facts)
     if labels := facts["labels"]:
@@ -189,9 +102,8 @@ def _overview(facts: Facts) -> list[str]:
     ]
     rows += [("bad", f"{bad['source']}: {bad['reason']}") for bad in facts["bad"][:_NAMED]]
     if facts["bad"][_NAMED:]:
-        rows.append(
-            ("bad", f"and more; see: shardmill inspect {facts['out']} --inputs --outcome bad")
-        )
+        command = f"shardmill inspect {shlex.quote(facts['out'])} --inputs --outcome bad"
+        rows.append(("bad", f"and more; see: {command}"))
     return [f"  {line}" for line in _table(rows)]
 
 

@@ -1,4 +1,4 @@
-"""An example as a card. The settings tell what a column means; failing that, its name and shape."""
+"""Shows an example as a card. A column's figure goes by the build's settings, or else its shape."""
 
 from collections.abc import Iterator, Mapping
 from math import prod

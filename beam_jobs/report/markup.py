@@ -49,8 +49,8 @@ def preformatted(text: str) -> Html:
 
 
 def table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> Html:
-    """A head that starts with > is of a column of numbers."""
-    kinds = [".number" * head.startswith(">") for head in heads]
+    """A table. A heading that starts with > marks a column of numbers, aligned to the right."""
+    kinds = [".number" if head.startswith(">") else "" for head in heads]
 
     def line(name: str, cells: Iterable[object]) -> Html:
         return tag("tr", (tag(name + k, cell) for k, cell in zip(kinds, cells, strict=True)))

@@ -26,7 +26,7 @@ _EXAMPLE_BYTES = 12 << 20
 
 
 def write_report(location: str, file: str | None = None) -> str:
-    """Returns the name of the page."""
+    """Writes the report on the dataset at `location`, and returns the name of its file."""
     out = Folder(absolute(location))
     file = file or _default_file(out)
     if not file.lower().endswith((".html", ".htm")):  # so that it cannot replace a shard
@@ -47,7 +47,7 @@ def write_index(file: str, title: str, pages: Mapping[str, str]) -> None:
         preview = Cards(out, manifest, split).preview()
         cards.append(tag("article.card", tag("header", link, facts), preview))
     top = tag("header", tag("p.brand", "Shardmill"), tag("h1", title))
-    lead = tag("p.lead", "A glimpse of each dataset. Its name leads to its report.")
+    lead = tag("p.lead", "One example of each dataset. Its name links to its report.")
     _write(file, _document(title, top, lead, tag("div.cards", cards)))
 
 
@@ -115,7 +115,7 @@ def _examples(out: Folder, manifest: Manifest) -> Iterator[Html]:
             if (room := room - len(card)) < 0:
                 break
         total = count(manifest.splits[name].examples, "example")
-        yield tag("h3", name, " ", tag("span.note", f"drawn from {total}"))
+        yield tag("h3", name, " ", tag("span.note", f"sampled from {total}"))
         yield tag("div.cards", cards)
     if rest := names[_MOST_SPLITS:]:
         yield tag("p.note", f"No examples are shown of {count(len(rest), 'more split')}.")
@@ -143,5 +143,5 @@ def _total(manifest: Manifest) -> int:
 
 
 def _format(manifest: Manifest) -> str:
-    compression = manifest.format.compression
-    return manifest.format.name + f" ({compression})" * (compression != "none")
+    name, compression = manifest.format.name, manifest.format.compression
+    return name if compression == "none" else f"{name} ({compression})"

@@ -30,9 +30,10 @@ def axis(title: str, low: float, high: float, *, cells: bool = False) -> Axis:
     if not 1e-300 < span < math.inf:
         return Axis(title, [(0.5, f"{low:.3g}")])
     power = 10.0 ** math.floor(math.log10(span / 5))
-    step = max(next(power * k for k in (1, 2, 5, 10) if span / (power * k) <= 5), cells)
+    step = next(power * k for k in (1, 2, 5, 10) if span / (power * k) <= 5)
+    step, shift = (max(step, 1), 0.5) if cells else (step, 0)
     values = [k * step for k in range(math.ceil(low / step), math.floor(high / step) + 1)]
-    ticks = [((value + cells / 2 - low) / span, f"{value:,.6g}") for value in values]
+    ticks = [((value + shift - low) / span, f"{value:,.6g}") for value in values]
     return Axis(title, [tick for tick in ticks if tick[0] <= 1])
 
 
@@ -51,7 +52,10 @@ def heat_map(
     unit: str | None = "",
     height: int = 150,
 ) -> Html:
-    """(y, x), with row 0 at the bottom. What is not finite is clear. No `unit`, no legend."""
+    """Draws `values` (y, x) with row 0 at the bottom.
+
+    Values that are not finite are transparent. With `unit=None` there is no legend.
+    """
     down, across = (-(-n // most) for n, most in zip(values.shape, _MOST_CELLS, strict=True))
     values = values[::down, ::across][::-1].astype(float)
     levels = 1 + np.rint(254 * np.nan_to_num(_shares(values, *limits)))
@@ -68,7 +72,7 @@ def heat_map(
     if unit is not None:
         bar = tag("i", style=f"background:linear-gradient(90deg,#{',#'.join(colours)})")
         legend = tag("span.legend", f"{limits[0]:.3g}", bar, f"{limits[1]:.3g} {unit}")
-    image = tag("img" + ".coarse" * coarse, src=url, alt=f"{y.title} against {x.title}")
+    image = tag("img.coarse" if coarse else "img", src=url, alt=f"{y.title} against {x.title}")
     return _frame(image, x, y, height, legend)
 
 

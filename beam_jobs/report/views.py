@@ -111,7 +111,7 @@ def picture(pixels: np.ndarray) -> Html:
     height, width = pixels.shape[:2]
     style = f"width:{min(max(4 * width, 96), 360 * width // height + 1)}px"
     image = tag("img", src=media.picture_url(pixels), alt=f"{height} × {width} pixels")
-    return tag("div.picture" + ".coarse" * (width < 128), image, style=style)
+    return tag("div.picture.coarse" if width < 128 else "div.picture", image, style=style)
 
 
 def scaled_picture(values: np.ndarray) -> Html:

@@ -7,7 +7,7 @@ _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud
 
 
 def count(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'s' * (amount != 1)}"
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
 
 def size(amount: int) -> str:

@@ -154,7 +154,7 @@ def _as_flag(name: str, value: str | None, *, takes_value: bool) -> list[str]:
         return [f"--{name}={value}"]
     if value.lower() not in _BOOLEANS:
         raise UsageError(f"{name}: {value!r} is not true or false")
-    return [f"--{name}"] * _BOOLEANS[value.lower()]
+    return [f"--{name}"] if _BOOLEANS[value.lower()] else []
 
 
 def launch(arguments: Sequence[str]) -> int:

@@ -37,7 +37,10 @@ def changes(out: Folder, manifest: Manifest) -> dict[str, bytes | None]:
 
 
 def _has_flipped_bit(data: bytes | None, wanted: bytes) -> bool:
-    """Tells damage from an edit, which must be kept."""
+    """Whether the file differs from what Shardmill wrote in exactly one bit.
+
+    Such a file is written again. Any larger difference may be a user's edit, and is kept.
+    """
     if data is None or len(data) != len(wanted):
         return False
     return (int.from_bytes(data) ^ int.from_bytes(wanted)).bit_count() == 1

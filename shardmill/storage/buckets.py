@@ -32,7 +32,7 @@ class Object:
 
     def stat(self) -> Listed | None:
         """None where there is no object of just this name."""
-        with suppress(Missing), self._asking("read") as client:
+        with suppress(Missing), self._request("read") as client:
             if self._key and (info := client.fs.info(self._path))["type"] == "file":
                 version = info.get("generation") or info.get("ETag", "")
                 return Listed(self._key, info["size"], str(version))
@@ -42,7 +42,7 @@ class Object:
         """What this folder holds whose name begins with `start`, with keys relative to it."""
         prefix = f"{self._key}/" if self._key else ""
         try:
-            with self._asking("list") as client:
+            with self._request("list") as client:
                 found = client.listing(self._bucket, prefix + start, deep=deep, page=page or _PAGE)
                 yield from (item._replace(key=item.key[len(prefix) :]) for item in found)
         except Missing as error:
@@ -55,13 +55,13 @@ class Object:
         return next(self.below(deep=True, page=1), None) is not None or not self._key
 
     def read(self) -> bytes:
-        with self._asking("read") as client:
+        with self._request("read") as client:
             return bytes(client.fs.cat_file(self._path))
 
     def read_range(self, start: int, stop: int) -> bytes:
         if start >= stop:
             return b""
-        with self._asking("read") as client:
+        with self._request("read") as client:
             try:
                 data = client.get(self._path, start, stop)
             except Encoded:
@@ -79,7 +79,7 @@ class Object:
 
     def open(self) -> BinaryIO:
         def size() -> int:
-            with self._asking("read") as client:
+            with self._request("read") as client:
                 return int(client.fs.info(self._path)["size"])
 
         return io.BufferedReader(Download(self.read_range, size))
@@ -87,8 +87,8 @@ class Object:
     @contextmanager
     def create(self) -> Iterator[BinaryIO]:
         """The object appears, whole, when the block ends without an error."""
-        with self._asking("write") as client:
-            upload = Upload(client, self._path, lambda: self._asking("write"))
+        with self._request("write") as client:
+            upload = Upload(client, self._path, lambda: self._request("write"))
         with upload:
             yield cast(BinaryIO, upload)
             upload.finish()
@@ -97,7 +97,7 @@ class Object:
         if self.stat():  # emulators and some look-alikes of S3 ignore the condition
             return False
         try:
-            with self._asking("write") as client:
+            with self._request("write") as client:
                 client.put(self._path, data, if_absent=True)
         except StorageError:
             # Where only the reply was lost, the retry has been refused because of our own object.
@@ -108,7 +108,7 @@ class Object:
 
     def copy(self, target: "Object") -> None:
         """Copies within the store. The copy appears whole."""
-        with self._asking(f"write {target.url} from") as client:
+        with self._request(f"write {target.url} from") as client:
             client.fs.cp_file(self._path, target._path)
 
     def move(self, target: "Object") -> None:
@@ -123,11 +123,11 @@ class Object:
 
     def delete(self) -> None:
         if self._key:  # without one, the client would delete the bucket
-            with suppress(Missing), self._asking("remove") as client:
+            with suppress(Missing), self._request("remove") as client:
                 client.fs.rm_file(self._path)
 
     @contextmanager
-    def _asking(self, action: str) -> Iterator[Client]:
+    def _request(self, action: str) -> Iterator[Client]:
         """The clients raise errors of many kinds, and a decoder would take some for damage."""
         try:
             yield client_for(self._scheme)

@@ -51,7 +51,7 @@ class RateTargets(View):
 
     def _prepare(self, rows: Rows, positions: np.ndarray, epoch: int) -> Rows:
         length = len(rows.columns["features"][0])
-        return rows.with_columns(**self._rates.draw(rows.source, rows.offset, length, epoch))
+        return rows.with_columns(**self._rates.sample(rows.source, rows.offset, length, epoch))
 
     def _structure(self, columns: Mapping[str, Any]) -> tuple[Any, ...]:
         return tuple(columns[name] for name in _PARTS)

@@ -4,8 +4,9 @@ from dataclasses import dataclass, fields
 import pytest
 
 from beam_jobs import template
-from beam_jobs.cli.job import JOBS, Job, job_class, setting
+from beam_jobs.cli.job import JOBS, Job, job_class
 from beam_jobs.cli.options import job_from, job_parser
+from beam_jobs.cli.settings import setting
 from shardmill.errors import UsageError
 
 IMAGE = "us-central1-docker.pkg.dev/my-project/shardmill/shardmill:1"

@@ -39,10 +39,11 @@ def acquire(out: Folder, *, force: bool = False) -> str:
     """Takes the lock, and returns the token that shows ownership of it.
 
     Args:
-        out: the dataset's folder.
-        force: in an object store, clear the lock even if its owner may still be running.
+        out: The dataset's folder.
+        force: In an object store, clear the lock even if its owner may still be running.
     """
-    # A plain Beam pipeline gives no sign when it fails. If its thread is here again, it has ended.
+    # A plain Beam pipeline frees no lock when it fails. If the same thread asks again, that
+    # pipeline has ended.
     for stale, held in list(_held.items()):
         if (held.out, held.thread) == (out, threading.get_ident()):
             release(stale)

@@ -66,10 +66,12 @@ def _stored_order(found: Collection[tuple[str, int]], spare: Sequence[str]) -> l
 
 
 def is_labelled(schema: Schema) -> bool:
+    """Whether the examples have class names."""
     return schema.get(LABEL_NAME) == Column("string")
 
 
 def with_label(schema: Schema) -> Schema:
+    """Adds the column of class numbers if there is one of class names."""
     return {**schema, LABEL: Column("int64")} if is_labelled(schema) else schema
 
 
@@ -97,6 +99,7 @@ def numbers_of(labels: Sequence[str]) -> dict[str, int]:
 
 
 def label_warnings(counts: LabelCounts, labels: Sequence[str]) -> Counter[str]:
+    """The number of examples that each warning applies to."""
     numbers, spellings = numbers_of(labels), Counter(map(str.casefold, labels))
     warnings: Counter[str] = Counter()
     for (name, stored), rows in counts.items():

@@ -18,8 +18,8 @@ class Rewrite(NamedTuple):
 
     target: Target
     shards: Sequence[tuple[int, Sequence[Span]]]
-    pieces: Sequence[Piece]  # that the spans lie in
-    shuffle: Shuffle | None  # if the spans are of its buckets instead
+    pieces: Sequence[Piece]  # that hold the spans
+    shuffle: Shuffle | None  # if set, the spans refer to its buckets instead
 
 
 class Placed(NamedTuple):
@@ -31,6 +31,7 @@ class Placed(NamedTuple):
 
 
 def rewrite(job: Rewrite, context: Context) -> Iterator[Placed]:
+    """Writes the job's shards into the work folder."""
     split, schema, labels, encoding = job.target
     numbers = numbering.numbers_of(labels)
     reader = Buckets(job.shuffle, context) if job.shuffle else PieceReader(context.out, job.pieces)
@@ -38,7 +39,7 @@ def rewrite(job: Rewrite, context: Context) -> Iterator[Placed]:
         batches = stopping.checked(chain.from_iterable(map(reader.rows, spans)))
         if not job.shuffle:
             batches = (numbering.conform(rows, schema, numbers) for rows in batches)
-        # Two tries never share a file.
+        # Two attempts never share a file.
         path = f"{context.run_path}/{REWRITTEN}/{split}-{number}-{uuid.uuid4().hex}"
         piece = write_final(context, path, batches, schema, encoding)
         counters.add_shard(piece.rows, piece.bytes)

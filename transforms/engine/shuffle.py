@@ -1,9 +1,9 @@
 """A permutation of a split's rows that is larger than memory, carried out through files.
 
-The shuffled order is cut into buckets that fit in memory. As many nodes each take a stretch of the
-rows, and write one file with a section for each bucket. Where that would make sections too small,
-two passes each sort by one digit of the bucket's number. Who reads which section follows from the
-numbers alone, so neither rows nor lists of files cross a Beam shuffle.
+The shuffled order is cut into buckets that fit in memory. There are as many nodes as buckets. Each
+node reads a range of the rows, and writes one file with a section for each bucket. Where that would
+make the sections too small, there are two passes, as in a radix sort of the bucket's number. Each
+node can compute which sections are its own, so no rows and no lists of files cross a Beam shuffle.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -79,13 +79,14 @@ class Scatter(NamedTuple):
     node: int
     first: int = 0
     spans: Sequence[Span] = ()
-    pieces: Sequence[Piece] = ()  # that the spans lie in
-    old_spans: Sequence[Span] = ()  # in an update: its stretch of the old shards,
-    old_first: int = 0  # which starts at this row
-    old_rows: int = 0  # of so many
+    pieces: Sequence[Piece] = ()  # that hold the spans
+    old_spans: Sequence[Span] = ()  # in an update: this node's range of the old shards
+    old_first: int = 0  # the row at which that range starts
+    old_rows: int = 0  # the rows in all of the old shards
 
 
 def plan_shuffle(target: Target, split: SplitRows, shards: int) -> Shuffle:
+    """Chooses the numbers of buckets and passes."""
     wanted = min(-(-split.bytes // _BUCKET_BYTES), split.rows)
     if wanted > _MAX_FAN:
         return Shuffle(target, split.rows, isqrt(wanted - 1) + 1, PASSES)
@@ -101,6 +102,7 @@ def plan_scatter(
     old: Sequence[Piece],
     context: Context,
 ) -> Iterator[Scatter]:
+    """The work of every node in every pass. For an update it also writes `shuffle.moves`."""
     spans = split.spans
     starts = accumulate((span.rows for span in spans), initial=0)
     moves = [
@@ -129,6 +131,7 @@ def bucket_spans(shuffle: Shuffle) -> list[Span]:
 
 
 def scatter(task: Scatter, context: Context) -> None:
+    """Sorts one node's rows into sections, and writes them after a table of their offsets."""
     stopping.check()
     shuffle, level, node, *_ = task
     batches = list(

@@ -80,7 +80,16 @@ class Input(NamedTuple):
 
 
 class Part(NamedTuple):
-    """The bytes `start:stop` of an input."""
+    """The bytes `start:stop` of an input, as a reader's `decode` is given them.
+
+    Args:
+        input: The file or member, with its `name`, `size` and `split`.
+        start: 0, unless the reader's `cut_at` lets workers share a large file.
+        stop: The input's size, likewise.
+
+    Example:
+        >>> Rows.of(part.input.name, [part.start], data=[np.frombuffer(file.read(), np.uint8)])
+    """
 
     input: Input
     start: int

@@ -30,6 +30,7 @@ class Share(NamedTuple):
         return Share(0, 0, 0, "".join("1" if each else "0" for each in chosen))
 
     def holds(self, source: str) -> bool:
+        """Whether the record with this name, as in `path#N`, belongs to the split."""
         if not self.chosen:
             return self.low <= position(self.seed, source) < self.high
         number = source.rpartition("#")[2]

@@ -89,7 +89,10 @@ def find_split(url: str, root: Folder) -> tuple[Shards, list[Declared]]:
 
 def class_names(folder: Folder, label: Declared) -> tuple[str, ...]:
     """The names in the order of their numbers. Nameless classes get their zero-padded numbers."""
-    text = (folder.read(label.names_file) or b"").decode()
+    try:
+        text = (folder.read(label.names_file) or b"").decode()
+    except UnicodeDecodeError:
+        raise _damaged(folder, label.names_file) from None
     names = tuple(filter(None, map(str.strip, text.split("\n"))))
     digits = len(str(label.num_classes - 1))
     return names or tuple(f"{number:0{digits}d}" for number in range(label.num_classes))
@@ -140,5 +143,9 @@ def _document(folder: Folder, name: str) -> Any:
     except ValueError:
         document = None
     if not isinstance(document, dict):
-        raise UsageError(f"{folder.locate(name)} is damaged; prepare the data set again")
+        raise _damaged(folder, name)
     return document
+
+
+def _damaged(folder: Folder, name: str) -> UsageError:
+    return UsageError(f"{folder.locate(name)} is damaged; prepare the data set again")

@@ -37,7 +37,8 @@ def as_column(name: str, feature: Feature, column: Column) -> Values:
             raise BadInput(f"its feature {name!r} has {len(data):,} bytes, which is no {column}")
         values = np.frombuffer(data, dtype)
     known = prod(length or 1 for length in column.shape)
-    if len(values) % known if column.ragged else len(values) != known:
+    fits = len(values) % known == 0 if column.ragged else len(values) == known
+    if not fits:
         raise BadInput(f"its feature {name!r} has {len(values):,} values, which is no {column}")
     shaped = values.reshape([length or len(values) // known for length in column.shape])
     return [shaped] if column.ragged else shaped[None]

@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from beam_jobs.cli import summary
+from beam_jobs.cli import dataset_facts, summary
 from beam_jobs.cli.options import Parser
 from shardmill.errors import BuildError, UsageError
 from shardmill.manifest import MANIFEST, PRIVATE
@@ -94,5 +94,5 @@ def _of_folder(location: str) -> Report:
     if out.size(MANIFEST) is None:
         what = "no finished build" if PRIVATE in out.names() else "no build"
         raise UsageError(f"{location} holds {what}, and no Dataflow job is at work on it")
-    facts = summary.facts(location)
+    facts = dataset_facts.overview(location)
     return {"status": "built", **facts}, f"Built {summary.of_dataset(facts)}"

@@ -51,13 +51,13 @@ def facts(job: DataflowJob) -> dict[str, Any]:
 def failure(service: Service, state: str) -> BuildError:
     """The error for a job that ended otherwise than done. Its cause is the worker's traceback."""
     job = service.job
-    mend = f"Its logs: {job.console}\nFinished work is kept: run the build again to resume."
+    remedy = f"Its logs: {job.console}\nFinished work is kept: run the build again to resume."
     if state != "failed":
-        return BuildError(f"{job} was {state}.\n{mend}")
+        return BuildError(f"{job} was {state}.\n{remedy}")
     deadline = time.monotonic() + _LATE_MESSAGE_SECONDS  # messages can arrive after the state
     while not (errors := service.errors()) and time.monotonic() < deadline:
         time.sleep(2)
-    error = BuildError(f"{job} failed: {reason(errors)}\n{mend}")
+    error = BuildError(f"{job} failed: {reason(errors)}\n{remedy}")
     error.__cause__ = RuntimeError("\n".join(dict.fromkeys(errors)))
     return error
 

@@ -78,7 +78,7 @@ def test_it_warns_of_what_the_build_would(tmp_path, capsys):
     options = {"split": "train=0.999,test=0.001", "group_by": "folder"}
     dry_run(corpus, tmp_path / "out", T.JoinLabels(metadata=table), **options)
     shown = capsys.readouterr().out
-    assert "test     EMPTY: no input is drawn for it" in shown
+    assert "test     EMPTY: no input is assigned to it" in shown
     assert "1 rows of the table without a file, such as lost" in shown
     assert "the build would fail" in shown
     assert "under a core-minute" in shown

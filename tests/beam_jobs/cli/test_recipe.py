@@ -9,10 +9,11 @@ import soundfile
 from PIL import Image
 
 import shardmill
-from beam_jobs.cli.job import JOBS, Job, job_class, setting
+from beam_jobs.cli.job import JOBS, Job, job_class
 from beam_jobs.cli.main import main
 from beam_jobs.cli.options import job_from, job_parser, settings_of, shown_default
 from beam_jobs.cli.recipe import Recipe
+from beam_jobs.cli.settings import setting
 from beam_jobs.demo import corpus as demo_corpus
 from shardmill.formats import example
 from tests.support import ROOT, noise, published, write_files

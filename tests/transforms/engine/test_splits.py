@@ -173,7 +173,7 @@ def test_an_empty_split_is_explained(tmp_path, capsys):
     corpus = write_files(tmp_path / "in", {f"one/{n}": 4096 for n in range(5)})
     options = ["--split", "train=99%,test=1%", "--group-by", "folder", "-o", str(tmp_path / "out")]
     assert cli.main(["build", "text-chunks", str(corpus), *options]) == 0
-    said = "EMPTY: of 5 inputs, none was drawn for it. Each folder goes to one split whole"
+    said = "EMPTY: of 5 inputs, none was assigned to it. Each folder goes to one split whole"
     assert said in capsys.readouterr().out
     assert len(shardmill.load(tmp_path / "out", "test")) == 0
 

@@ -73,4 +73,4 @@ class DrawRateTargets(Step):
             pairs = zip(sources, batch.columns["features"], strict=True)
             hashed = [source or xxhash.xxh3_64_hexdigest(row.tobytes()) for source, row in pairs]
             sources = np.array(hashed, object)
-        yield batch.with_columns(**self._rates.draw(sources, batch.offset, length))
+        yield batch.with_columns(**self._rates.sample(sources, batch.offset, length))
