@@ -75,9 +75,11 @@ def test_two_workers_run_at_once_and_metrics_and_teardown_work(tmp_path, fork):
 
 def test_a_bundle_has_no_sampling_thread_to_wait_for(fork):
     def is_sampled(_):
-        thread = statesampler.get_current_tracker().sampling_thread
-        thread.join(5)
-        return thread.is_alive()
+        own = statesampler.get_current_tracker()
+        threads = [t for t in threading.enumerate() if getattr(t, "_target", None) == own.run]
+        for thread in threads:
+            thread.join(5)
+        return any(thread.is_alive() for thread in threads)
 
     with runners.local_pipeline(2, processes=fork) as p:
         assert_that(p | beam.Create([1, 2]) | beam.Map(is_sampled), equal_to([False, False]))
