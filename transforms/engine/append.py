@@ -6,10 +6,11 @@ The dataset may have millions of inputs, so only the records that concern the ne
 import json
 import os
 import posixpath
-from collections import Counter, defaultdict, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import chain, groupby, islice
 from typing import Any
 
 import xxhash
@@ -33,6 +34,7 @@ from transforms.engine.survey import Survey
 from transforms.engine.update import Update
 from transforms.inputs.input import Input, task_bytes
 from transforms.inputs.splits import record_groups
+from transforms.spill import DiskDict, Spool, sort
 from transforms.steps.text.duplicates import DropDuplicates
 
 _LIMITS = ("max_examples", "max_sources", "skip_examples", "max_files")
@@ -50,10 +52,10 @@ class AppendTarget(Previous):
         """An input that is absent has not gone, so none is renamed. Loads those that are alike."""
         names = (item.name for item in inputs)
         stems = (posixpath.splitext(item.name)[0] for item in inputs)  # the default groups
-        self.load([*names, *stems, *(item.full_revision for item in inputs)])
+        self.load(chain(names, stems, (item.full_revision for item in inputs)))
 
-    def unlisted_classes(self) -> dict[str, str]:
-        classes = {}
+    def unlisted_classes(self) -> Mapping[str, str]:
+        classes: DiskDict[str, str] = DiskDict()
         for old in (old for old in self.inputs if old.is_used):
             own, records = _main_class(old.sources), {s.name: s for s in old.sources}
             for group in record_groups(old.group):
@@ -62,11 +64,11 @@ class AppendTarget(Previous):
             classes[old.name] = own
         return classes
 
-    def load(self, mentioning: Sequence[str] | None = None) -> None:
+    def load(self, mentioning: Iterable[str] | None = None) -> None:
         """Loads the results that hold any of these strings, or else all of them."""
         assert self.manifest
         if not self.is_loaded:
-            self.inputs = list(read_results(self.out, self.manifest.input_results, mentioning))
+            self.inputs = Spool(read_results(self.out, self.manifest.input_results, mentioning))
             self.is_loaded = mentioning is None
 
 
@@ -117,7 +119,7 @@ def plan_append(target: AppendTarget, survey: Survey, settings: Mapping[str, Any
     return Append(
         shards=shards,
         is_needed=bool(new) or any(entry.outcome != IGNORED for entry in survey.listing.unread),
-        new=len({item.name if item.share else item[:2] for item in new}),
+        new=sum(1 for _ in groupby(sort((i.name, "" if i.share else i.split) for i in new))),
         known=listed - len(new),
         plan=AppendPlan(
             manifest.id, shards, [old.to_json() for old in retried], copies, manifest.version == 1
@@ -134,7 +136,7 @@ def save_append(context: Context, append: Append, target: Previous) -> None:
     if append.plan.migrates:
         entries = map(encode_entry, read_checked_ledger(target.out, manifest))
         context.run.write(OLD_LEDGER, with_checksum_line(entries))
-        lines = map(json_line, [{}, *(old.to_json() for old in target.inputs)])
+        lines = map(json_line, chain([{}], (old.to_json() for old in target.inputs)))
         context.run.write(OLD_RESULTS, with_checksum_line(lines))
 
 
@@ -254,13 +256,11 @@ def _narrow(target: AppendTarget, survey: Survey) -> list[InputResult]:
     def key(split: str, name: str) -> tuple[str, str]:
         return ("" if survey.assigned else split), name
 
-    by_name, by_file = defaultdict(list), defaultdict(list)
-    for old in target.inputs:
-        by_name[key(old.split, old.name)].append(old)
-        if old.is_used:
-            by_file[old.size, posixpath.basename(old.name)].append(old)
-    listed = {(item.split, item.name) for item in survey.listing.inputs}
-    new, retried, changed = [], {}, []
+    by_name = _index(target.inputs, lambda old: key(old.split, old.name))
+    used = (old for old in target.inputs if old.is_used)
+    by_file = _index(used, lambda old: (old.size, posixpath.basename(old.name)))
+    listed = DiskDict((item[:2], None) for item in (survey.listing.inputs if by_file else ()))
+    new, retried, changed = Spool[Input](), {}, Spool[str]()
     for item in survey.listing.inputs:
         if olds := by_name.get(key(item.split, item.name)):
             old = next((old for old in olds if old.split == item.split), olds[0])
@@ -281,13 +281,19 @@ def _narrow(target: AppendTarget, survey: Survey) -> list[InputResult]:
         "An append changes no old example. Pass --update to replace them, or --exclude these. "
         "If they are other files, give the folder above them as INPUT, so that their names differ."
     )
-    output.refuse_if(target, dict.fromkeys(changed), "with other inputs of the same names", remedy)
+    lines = dict.fromkeys(islice(changed, 100))
+    output.refuse_if(target, lines, "with other inputs of the same names", remedy)
     survey.listing.inputs = new
-    if survey.listing.unread:
-        target.load([entry.source for entry in survey.listing.unread])
-    known = {key(old.split, old.name) for old in target.inputs}
-    survey.listing.unread = [e for e in survey.listing.unread if key(*e[:2]) not in known]
+    if unread := survey.listing.unread:
+        target.load(entry.source for entry in unread)
+        known = DiskDict((key(old.split, old.name), None) for old in target.inputs)
+        survey.listing.unread = Spool(entry for entry in unread if key(*entry[:2]) not in known)
     return list(retried.values())
+
+
+def _index(olds: Iterable[InputResult], key: Callable[[InputResult], Any]) -> DiskDict[Any, Any]:
+    """A list of the results with each key."""
+    return DiskDict((own, list(some)) for own, some in groupby(sort(olds, key), key))
 
 
 def _difference(old: InputResult, item: Input, survey: Survey) -> str:
@@ -332,15 +338,14 @@ def _large_copies(target: AppendTarget, survey: Survey) -> list[tuple[str, str, 
 
     A large file is hashed in ranges that depend on the corpus, so their digests may not compare.
     """
-    large = [item for item in survey.listing.inputs if item.size > 2 * task_bytes(0)]
+    large = Spool(item for item in survey.listing.inputs if item.size > 2 * task_bytes(0))
     reader = survey.reader
     if reader.keeps_sources or reader.reads_documents or not any(map(reader.cut_at, large)):
         return []
     target.load()
-    by_size = defaultdict(list)
-    for old in target.inputs:
-        if old.examples and old.digests:
-            by_size[old.size].append(old)
+    sizes = {item.size for item in large}
+    alike = (old for old in target.inputs if old.size in sizes and old.examples and old.digests)
+    by_size = _index(alike, lambda old: old.size)
 
     def copies(item: Input) -> Iterator[tuple[str, str, Any]]:
         digest = cache(partial(range_digest, item))

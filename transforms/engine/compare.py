@@ -28,7 +28,7 @@ from transforms.engine.context import COMPARED, KEPT_TASKS, PLAN, Context, damag
 from transforms.engine.outcomes import Planned
 from transforms.engine.positions import Positions
 from transforms.engine.result import InputResult
-from transforms.engine.stages import Keyed, after, keyed, save_lanes
+from transforms.engine.stages import Keyed, Line, keyed, save_work, spread_work
 from transforms.engine.task import task_batches, without_inputs
 from transforms.engine.verdicts import Comparison, Verdicts
 from transforms.inputs.input import Input, Task
@@ -65,11 +65,11 @@ def compare(
         for number, task in enumerate(tasks)
     )
     old_lines = ([signatures.OLD_TASK, s, [old_orders[s.split, n] for n in s.files]] for s in old)
-    lanes = save_lanes(context, _TASKS, list(map(json_line, chain(lines, old_lines))))
+    save_work(context, _TASKS, enumerate(map(json_line, chain(lines, old_lines))))
     bits = _group_bits(items.values(), signatures.text_bytes(old, comparison.near), comparison)
     sign = Sign(context, comparison, reader, steps[: comparison.place], bits, len(old))
     return (
-        after(begin, done, lanes, "TasksToCompare")
+        spread_work(begin, done, context, _TASKS, "TasksToCompare")
         | "Sign" >> keyed(beam.ParDo(sign), reads=True)
         | "GroupByDigest" >> beam.GroupByKey()
         | "Match" >> keyed(beam.FlatMap(_match, context, comparison, bits), reads=True)
@@ -110,7 +110,7 @@ def _group_bits(items: Iterable[Input], old_bytes: int, comparison: Comparison) 
 
 
 class Sign(beam.DoFn):
-    """Writes the records of a lane's documents, and gives their places by group of keys."""
+    """Writes the records of a task's documents, and gives their places by group of keys."""
 
     def __init__(
         self,
@@ -125,8 +125,8 @@ class Sign(beam.DoFn):
         self._context, self._near, self._steps, self._bits = context, comparison.near, steps, bits
         self._positions, self._is_saved = Positions(context, reader), comparison.is_saved
 
-    def process(self, lane: Sequence[int]) -> Iterator[Keyed]:
-        for line in self._context.run.read_range(_TASKS, *lane).splitlines():
+    def process(self, place: Line) -> Iterator[Keyed]:
+        for line in self._context.run.read_range(_TASKS, *place).splitlines():
             number, document, orders = json.loads(line)
             if number == signatures.OLD_TASK:
                 yield from self._published(signatures.Section(*document), orders)

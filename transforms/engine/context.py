@@ -29,6 +29,7 @@ OLD_RESULTS = "old-inputs.jsonl"  # likewise
 # From the workers:
 COMPARED = "compare/done"  # an empty file for each task that was signed, for the progress bar
 KEPT_TASKS = "kept-tasks.json"  # planned, but needless once the documents have been compared
+LEDGER_PARTS = "ledger"  # a file for each task that has decided its own outcomes
 LEDGER = "ledger.jsonl"
 INPUT_RESULTS = "inputs.jsonl"
 SHARD_STATISTICS = "statistics.jsonl"
@@ -65,6 +66,9 @@ class Context:
     old_examples: Mapping[str, int]  # by split. An update must keep half of each
     warnings: Mapping[str, Mapping[str, int]]  # known at launch, by split
     appends: bool = False  # whether the new shards follow those of a published dataset
+    # Whether tasks write parts of the ledger. Not with a limit, an old dataset or a compressed tar,
+    # where the outcome or the place of any input may depend on those before it.
+    has_ledger_parts: bool = False
 
     @property
     def run_path(self) -> str:
@@ -83,6 +87,11 @@ class Context:
     @property
     def has_limit(self) -> bool:
         return bool(self.max_examples or self.max_sources)
+
+    @property
+    def compares_inputs(self) -> bool:
+        """Whether it matters that an input has a copy."""
+        return self.dedup or len(self.splits) > 1
 
     def lines(self, name: str) -> Iterator[bytes]:
         with self.run.open(name) as file:

@@ -2,22 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
 
 import apache_beam as beam
 
 from shardmill.errors import UsageError
+from transforms.engine.context import TASK_LIST
 from transforms.engine.graph import Publish
+from transforms.engine.ledger_parts import digest_keys, tasks_with_copies
 from transforms.engine.plan import save_plan
 from transforms.engine.prepare import check_document_steps, choose_comparison, prepare
 from transforms.engine.staged import stage_data
-from transforms.engine.stages import after
+from transforms.engine.stages import keyed, spread_work
 from transforms.engine.survey import Survey, check_schema, survey
 from transforms.engine.task import RunTask
 from transforms.engine.write import WriteShards, check_locations
 from transforms.read.reader import Reader
 from transforms.step import Step
-from transforms.watchdog import guard
 
 _SLOT_BYTES = 64 << 20
 
@@ -78,7 +78,7 @@ class BuildDataset(beam.PTransform):
         if launch is None:
             return begin | "UpToDate" >> beam.Create([self.write.out])
         try:
-            launch.weights, launch.resumed, lanes = save_plan(launch.context, found, update)
+            launch.weights, launch.resumed = save_plan(launch.context, found, update)
             stage_data(found.steps, launch.context)
             comparison = choose_comparison(found, launch.context)
             prepared = prepare(begin, launch.context, found, comparison)
@@ -88,11 +88,12 @@ class BuildDataset(beam.PTransform):
         launch.update = update.summary() if update else None
         old = [piece.bytes for some in update.shards.values() for piece in some] if update else []
         slots = sum(1 + size // _SLOT_BYTES for size in [*launch.weights.values(), *old])
-        run = beam.ParDo(RunTask(launch.context, found.reader, found.steps, comparison))
-        run.annotations = partial(dict, {guard.ANNOTATION: b""})
+        context, keys = launch.context, digest_keys(len(found.listing.inputs), launch.context)
+        run = beam.ParDo(RunTask(context, found.reader, found.steps, comparison, keys))
         del found, update  # free the listing before building the graph, to lower peak memory
-        return (
-            after(begin, prepared, lanes, "Tasks")
-            | "RunTask" >> run.with_output_types(tuple[int, bytes])
-            | "WriteShards" >> Publish(launch.context, slots)
-        )
+        tasks = spread_work(begin, prepared, context, TASK_LIST, "Tasks")
+        done = tasks | "RunTask" >> keyed(run, reads=True)
+        if keys:
+            groups = done | "GroupDigests" >> beam.GroupByKey()
+            done = groups | "FindCopies" >> keyed(beam.FlatMap(tasks_with_copies))
+        return done | "WriteShards" >> Publish(context, slots)

@@ -10,9 +10,10 @@ from transforms.engine.context import WORK
 from transforms.inputs.cache import cache_folder
 from transforms.inputs.input import Input
 from transforms.inputs.streams import open_file
+from transforms.spill import Spool
 
 
-def share_downloads(inputs: Sequence[Input], out: Folder) -> list[Input]:
+def share_downloads(inputs: Sequence[Input], out: Folder) -> Sequence[Input]:
     """Copies the inputs that lie in the launcher's cache into OUT's work folder.
 
     OUT is the one place that the workers of any runner are known to see.
@@ -30,4 +31,4 @@ def share_downloads(inputs: Sequence[Input], out: Folder) -> list[Input]:
         sidecars = tuple((name, shared(sidecar)) for name, sidecar in item.sidecars)
         return item._replace(url=copies.get(item.url, item.url), sidecars=sidecars)
 
-    return list(map(shared, inputs) if copies else inputs)
+    return Spool(map(shared, inputs)) if copies else inputs

@@ -1,31 +1,24 @@
 """Layout: from the tasks' results to the list of shards. It reads and writes no rows."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
 from shardmill.errors import UsageError
-from shardmill.ledger import BAD, IGNORED, parse_entry
 from shardmill.manifest import MAX_SHARDS, Split
 from shardmill.schema import Schema, check_names, from_json, show, widen
-from shardmill.storage.buckets import in_bucket
 from transforms.batch import SAME_COLUMNS
 from transforms.engine import counters, numbering
+from transforms.engine.chosen_rows import follow_plan, take_all
 from transforms.engine.context import (
     LABELS,
     OLD_SHARDS,
-    PLAN,
     REWRITE_COUNT,
-    UNREAD,
     Context,
-    damaged,
 )
-from transforms.engine.outcomes import Outcomes, Planned
 from transforms.engine.pieces import Piece, encoding_of
 from transforms.engine.published import Published, check_schema
 from transforms.engine.records import Records
-from transforms.engine.result import InputResult, Result, load_result, result_path
 from transforms.engine.rewrite import Placed, Rewrite
 from transforms.engine.shuffle import Scatter, Target, bucket_spans, plan_scatter, plan_shuffle
 from transforms.engine.spans import PUBLISHED, Span, cut_spans, even_edges, extend, piece_edges
@@ -48,16 +41,17 @@ class Draft(NamedTuple):
 Job = Draft | Placed | Rewrite | Scatter
 
 
-def lay_out(batch_results: Iterable[bytes], context: Context) -> Iterator[Job]:
+def lay_out(elements: Iterable[bytes], context: Context) -> Iterator[Job]:
     """Decides what is published, and writes the ledger. Fails if nothing may be published.
 
-    `batch_results` come from `WriteShards` on its own. Tasks leave their results in files.
+    Tasks leave their results in files, and `elements` are the ids of those with copies. From
+    `WriteShards` on its own, they are the results of its batches.
     """
     records, published = Records(), Published(context) if context.appends else None
     if context.has_plan:
-        chosen, pieces = _follow_plan(records, published, context)
+        chosen, pieces = follow_plan(records, published, set(map(bytes.decode, elements)), context)
     else:
-        chosen, pieces = _take_all(filter(None, batch_results), records, context)
+        chosen, pieces = take_all(filter(None, elements), records, context)
     for name, warnings in context.warnings.items():  # a step may have left a split no inputs
         chosen.setdefault(name, SplitRows(name)).warnings.update(warnings)
     chosen = dict(sorted(chosen.items()))
@@ -75,7 +69,7 @@ def lay_out(batch_results: Iterable[bytes], context: Context) -> Iterator[Job]:
         kept = published.shards(name) if published else []
         if kept and split.rows and context.shuffle:
             split.warnings[_SHUFFLED_APART] += split.rows
-        counts = records.outcomes[name], split.dropped, split.noted, split.warnings
+        counts = records.tally.outcomes[name], split.dropped, split.noted, split.warnings
         splits[name] = Split((), *(dict(sorted(count.items())) for count in counts))
         if published:
             splits[name] = published.with_old_counts(name, splits[name])
@@ -192,73 +186,6 @@ def _labels(chosen: Sequence[SplitRows], schema: Schema, context: Context) -> tu
     for split in chosen:
         split.warnings.update(numbering.label_warnings(split.labels, labels))
     return labels
-
-
-def _follow_plan(
-    records: Records, published: Published | None, context: Context
-) -> tuple[dict[str, SplitRows], dict[str, Piece]]:
-    outcomes = Outcomes(context, _result_loader(context))
-    old_rows = published.examples() if published else {}
-    if published and (context.dedup or len(context.splits) > 1):
-        for old in published.possible_copies():
-            outcomes.remember(old)
-    for step in outcomes.decide():
-        if isinstance(step, Planned):
-            task = next(task for task in step.tasks if task not in outcomes.tasks)
-            raise damaged(context.out.locate(result_path(task)))
-        for source in step.result.sources if published else ():
-            source.first += old_rows.get(source.split, 0)
-        records.add(*step)
-    for entry in map(parse_entry, context.lines(UNREAD)):
-        result = InputResult(entry.split, entry.source, skipped=entry.outcome)
-        records.add([entry], None if entry.outcome == IGNORED else result)
-    return outcomes.splits, outcomes.pieces
-
-
-def _result_loader(context: Context) -> Callable[[str], Result | None]:
-    """From a bucket, results are fetched ahead. Without a limit, nearly all are needed."""
-    load = partial(load_result, context.out)
-    if context.has_limit or not in_bucket(context.out.url):
-        return load
-    planned = (Planned(*json.loads(line)) for line in context.lines(PLAN))
-    tasks = dict.fromkeys(task for each in planned for task in each.tasks)
-    ahead = zip(tasks, context.out.map(load, tasks), strict=True)
-    return lambda task: next((result for own, result in ahead if own == task), None) or load(task)
-
-
-def _take_all(
-    batch_results: Iterable[bytes], records: Records, context: Context
-) -> tuple[dict[str, SplitRows], dict[str, Piece]]:
-    """Without a plan, the batches are put in the order of their first rows."""
-    pieces: dict[str, Piece] = {}
-    inputs: dict[tuple[str, str], InputResult] = {}
-    for data in sorted(batch_results, key=_first_row):
-        result = Result.decode(data.splitlines(keepends=True)[1:])
-        pieces.update((piece.path, piece) for piece in result.pieces)
-        for item in result.inputs:
-            if (known := inputs.setdefault((item.split, item.name), item)) is not item:
-                known.add(item)
-    chosen: dict[str, SplitRows] = {}
-    limits = context.skip_examples, context.max_examples, context.max_sources
-    for (name, file), item in sorted(inputs.items()):
-        split = chosen.get(name) or chosen.setdefault(name, SplitRows(name, *limits))
-        entries = list(map(split.take, item.listed_sources()))
-        records.add(entries, None)
-        if entries[0].outcome == BAD and len({d[2] for d in item.digests if d[0] == 0}) > 1:
-            raise UsageError(
-                f"two readers each have a {file}, and one of them is bad: "
-                f"{entries[0].reason}. Give both INPUTs to one reader, which tells them apart."
-            )
-    rank = {path: number for number, path in enumerate(pieces)}
-    for split in chosen.values():  # sources may be interleaved, and each piece should be read once
-        split.spans.sort(key=lambda span: (rank[span.file], span.start))
-    return chosen, pieces
-
-
-def _first_row(batch_result: bytes) -> tuple[str, int, int]:
-    source, offset = json.loads(batch_result.partition(b"\n")[0])
-    file, _, record = source.rpartition("#")
-    return (file, int(record), offset) if record.isdecimal() else (source, -1, offset)
 
 
 def _common_schema(splits: Iterable[SplitRows]) -> Schema:

@@ -1,7 +1,7 @@
 """Deciding each input's outcome, in the order of the plan: limits, copies and duplicates."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,8 +14,9 @@ from transforms.engine.pieces import Piece
 from transforms.engine.result import MANY, InputResult, Result, Source, load_result
 from transforms.engine.spans import PUBLISHED, Span
 from transforms.engine.split_rows import SplitRows
-from transforms.inputs.input import Task
+from transforms.inputs.input import Input, Task
 from transforms.inputs.shares import Share
+from transforms.spill import DiskDict
 
 _LEAK = "inputs have the same bytes as one in another split (--dedup leaves them out)"
 _OLD_LEAK = "inputs have a copy in another split, as before the update (--overwrite joins them)"
@@ -38,6 +39,16 @@ class Planned(NamedTuple):
     share: Sequence[Any] | None = None  # as in `Input`
     is_pinned: bool = False  # whether it was published before, and so stays in its split
     kept: Sequence[Any] | None = None  # its old `InputResult`, in place of tasks or KEPT_TASKS
+    in_ledger_part: bool = False  # whether its task decides it, unless a copy turns up
+
+    @staticmethod
+    def of(item: Input, tasks: Sequence[str], begins_piece: bool, facts: str) -> "Planned":
+        stored = item.split, item.name, item.size, item.full_revision
+        return Planned(*stored, tasks, begins_piece, facts, item.group, item.share)
+
+
+def read_plan(context: Context) -> Iterator[Planned]:
+    return (Planned(*json.loads(line)) for line in context.lines(PLAN))
 
 
 class Decided(NamedTuple):
@@ -48,7 +59,7 @@ class Decided(NamedTuple):
 
 
 class Outcomes:
-    """Follows the plan. It holds the results of the tasks at hand, and a hash for each source.
+    """Decides inputs one after another. It holds the results of the tasks at hand.
 
     Args:
         load: Gives a task's result, or None if the task is unfinished.
@@ -64,10 +75,8 @@ class Outcomes:
         self._read: dict[tuple[str, str], InputResult] = {}  # loaded, but not yet decided
         self._failed: set[str] = set()  # files that are in every split, and are bad
         # The first source with each key.
-        self._copies: dict[bytes, _Place] = {}
-        self._same_bytes: dict[bytes, _Place] = {}
-        for split, name, key in map(json.loads, context.lines(OLD_SOURCES)):
-            self._copies.setdefault(_short(key), (split, name))
+        self._copies: DiskDict[bytes, _Place] = DiskDict()
+        self._same_bytes: DiskDict[bytes, _Place] = DiskDict()
 
     def remember(self, old: InputResult) -> None:
         """For an append: makes a published input the first of its copies."""
@@ -77,34 +86,38 @@ class Outcomes:
                 _register(self._same_bytes, [old.same_bytes_key(source)], own)
                 _register(self._copies, old.copy_keys(source), own)
 
-    def decide(self) -> Iterator[Decided | Planned]:
-        """Each input's outcome. While it waits for an unfinished task, it gives the input."""
+    def follow(self, plan: Iterable[Planned]) -> Iterator[Decided | Planned]:
+        """As `decide` for each input of the build's plan, knowing what an update keeps."""
+        for split, name, key in map(json.loads, self._context.lines(OLD_SOURCES)):
+            self._copies.setdefault(_short(key), (split, name))
         kept_tasks = set(self._context.read_json(KEPT_TASKS) or ())
-        for line in self._context.lines(PLAN):
-            planned = Planned(*json.loads(line))
-            if not kept_tasks.issuperset(planned.tasks):
-                planned = planned._replace(kept=None)
-            key, split = (planned.split, planned.name), self.splits[planned.split]
-            if planned.begins_piece:
-                split.end_piece()
-            if split.is_full:
-                self._read.pop(key, None)
-                yield Decided([split.not_read(planned.name)], InputResult(*key))
-            elif planned.kept:
-                found = InputResult.from_json(planned.kept)
-                for source in found.sources:
-                    source.spans = [Span(PUBLISHED, source.first, source.first + source.rows)]
-                yield self._decide(planned, found, found.sources)
-            else:
-                for task in planned.tasks:
-                    while not self._has_loaded(task):
-                        yield planned
-                    found = self._read[key]
-                    found.size = planned.size
-                    if len(planned.tasks) > 1 and self._needs_no_more(planned, found):
-                        break
-                sources = [s for s in self._read.pop(key).listed_sources() if _is_own(s, planned)]
-                yield self._decide(planned, found, sources)
+        for planned in plan:
+            is_kept = kept_tasks.issuperset(planned.tasks)
+            yield from self.decide(planned if is_kept else planned._replace(kept=None))
+
+    def decide(self, planned: Planned) -> Iterator[Decided | Planned]:
+        """The input's outcome. While it waits for an unfinished task, it gives the input."""
+        key, split = (planned.split, planned.name), self.splits[planned.split]
+        if planned.begins_piece:
+            split.end_piece()
+        if split.is_full:
+            self._read.pop(key, None)
+            yield Decided([split.not_read(planned.name)], InputResult(*key))
+        elif planned.kept:
+            found = InputResult.from_json(planned.kept)
+            for source in found.sources:
+                source.spans = [Span(PUBLISHED, source.first, source.first + source.rows)]
+            yield self._decide(planned, found, found.sources)
+        else:
+            for task in planned.tasks:
+                while not self._has_loaded(task):
+                    yield planned
+                found = self._read[key]
+                found.size = planned.size
+                if len(planned.tasks) > 1 and self._needs_no_more(planned, found):
+                    break
+            sources = [s for s in self._read.pop(key).listed_sources() if _is_own(s, planned)]
+            yield self._decide(planned, found, sources)
 
     def _has_loaded(self, task: str) -> bool:
         if task not in self.tasks and (result := self._load(task)):
@@ -131,12 +144,12 @@ class Outcomes:
                     continue
                 self._failed.add(planned.name)
             split = self._destination(planned, found, source)
-            first, is_partial = split.rows, in_ranges and split.is_filled_by(source)
             room = split.room if split.is_filled_by(source) else None
+            is_partial = in_ranges and room is not None
             entry = self._take(planned, found, source, split, in_ranges)
             is_all = source.failure is not None or entry.examples == source.rows
             is_whole &= is_all and entry.outcome != NOT_READ and not is_partial
-            source.split, source.first, source.examples = split.split, first, entry.examples
+            source.split, source.first, source.examples = split.split, 0, entry.examples
             source.spans = []
             if source.documents == MANY and source.failure is None and entry.outcome != NOT_READ:
                 entries += document_entries(source, entry, room, is_shared=bool(planned.share))
@@ -172,7 +185,7 @@ class Outcomes:
         self, planned: Planned, found: InputResult, source: Source, split: SplitRows, ranged: bool
     ) -> Entry:
         context, own = self._context, (split.split, source.name)
-        if split.is_full or not _has_rows(source):
+        if split.is_full or not (context.compares_inputs and _has_rows(source)):
             return split.take(source, in_ranges=ranged)
         is_compared = len(self.splits) > 1 and not context.assigns_splits
         # Of a file that reaches the limit, some ranges may not have been read.
@@ -201,7 +214,7 @@ class LimitWatcher:
 
     def __init__(self, context: Context) -> None:
         self._outcomes = Outcomes(context, partial(load_result, context.out))
-        self._steps = self._outcomes.decide()
+        self._steps = self._outcomes.follow(read_plan(context))
 
     def is_past_limit(self, task: Task) -> bool:
         split = self._outcomes.splits[task.split]
@@ -226,12 +239,12 @@ def _short(key: str) -> bytes:
     return xxhash.xxh3_128_digest(key.encode(errors="surrogatepass"))
 
 
-def _first(firsts: dict[bytes, _Place], keys: Sequence[str], own: _Place) -> _Place:
+def _first(firsts: DiskDict[bytes, _Place], keys: Sequence[str], own: _Place) -> _Place:
     """The first source with any of the keys, which is `own` if there was none before."""
     return next(filter(None, (firsts.get(_short(key)) for key in keys if key)), own)
 
 
-def _register(firsts: dict[bytes, _Place], keys: Sequence[str], own: _Place) -> _Place:
+def _register(firsts: DiskDict[bytes, _Place], keys: Sequence[str], own: _Place) -> _Place:
     """As `_first`, and saves the answer under all the keys."""
     first = _first(firsts, keys, own)
     for key in filter(None, keys):

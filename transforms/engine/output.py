@@ -1,7 +1,7 @@
 """Whether a build may write to OUT, given what is there."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
 from typing import Any
 
@@ -121,11 +121,9 @@ def check_up_to_date(previous: Previous, settings: Mapping[str, Any], survey: Su
     if not header:
         lost = f"{manifest.input_results} is missing or damaged"
         refuse_if(previous, [lost], "whose inputs are not known", _UPDATE)
-    compared = previous.compare(survey.listing, by_name=bool(survey.assigned))
     changes = chain(
-        (str(change) for change in compared if change.kind != SAME),
+        _changed_inputs(previous, survey),
         (f"the class {name} is new" for name in survey.labels.fixed[len(previous.labels) :]),
-        _changed_facts(previous, survey),
         differences(manifest.settings, settings, _newer_options(previous, settings)),
     )
     refuse_if(previous, changes, "built from other inputs", f"{_UPDATE}\n{_APPEND}")
@@ -137,11 +135,15 @@ def _newer_options(previous: Previous, settings: Mapping[str, Any]) -> set[tuple
     return one_sided(previous.settings, settings) if is_old else set()
 
 
-def _changed_facts(previous: Previous, survey: Survey) -> Iterable[str]:
-    was = {(old.split, old.name): old.facts for old in previous.inputs if old.size is not None}
-    for item in survey.listing.inputs if previous.header and previous.header.code else ():
-        if was.get((item.split, item.name)) not in (None, survey.facts_id(item)):
-            yield f"the label, row or sidecar of {item.name} has changed"
+def _changed_inputs(previous: Previous, survey: Survey) -> Iterator[str]:
+    has_facts = previous.header and previous.header.code  # format version 1 hashed others
+    for change in previous.compare(survey.listing, by_name=bool(survey.assigned)):
+        kind, split, name, old, item = change
+        if kind != SAME:
+            yield str(change)
+        was_read = has_facts and kind == SAME and old and old.size is not None
+        if was_read and old and item and old.split == split and old.facts != survey.facts_id(item):
+            yield f"the label, row or sidecar of {name} has changed"
 
 
 def _visible_damage(out: Folder, manifest: Manifest) -> list[str]:

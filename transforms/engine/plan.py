@@ -1,8 +1,7 @@
 """The plan: files that the launcher writes, so that the graph holds only positions in them."""
 
 from collections.abc import Iterator, Mapping
-from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from shardmill.checksums import json_line
 from shardmill.ledger import encode_entry
@@ -20,21 +19,25 @@ from transforms.engine.context import (
     Context,
 )
 from transforms.engine.fetched import share_downloads
+from transforms.engine.ledger_parts import writes_part
 from transforms.engine.outcomes import Planned
 from transforms.engine.prepare import choose_comparison, tasks_to_run
 from transforms.engine.previous import Header
-from transforms.engine.stages import Lane, save_lanes
+from transforms.engine.stages import save_work
 from transforms.engine.survey import Survey
 from transforms.engine.update import Update
-from transforms.inputs.input import first_of_groups
+from transforms.inputs.input import Input, first_of_groups
 from transforms.inputs.splits import split_rank
 from transforms.settings import unversioned
+from transforms.spill import DiskDict, Spool, join
+
+# An input's split and name, one of its tasks, and whether that writes a part of the ledger.
+_Owner = tuple[str, str, str, bool]
 
 
 class SavedPlan(NamedTuple):
     weights: Mapping[str, int]  # of the tasks, by id
     resumed: int  # tasks that have a result from an earlier run
-    lanes: list[Lane]
 
 
 def save_plan(context: Context, survey: Survey, update: Update | None) -> SavedPlan:
@@ -44,37 +47,43 @@ def save_plan(context: Context, survey: Survey, update: Update | None) -> SavedP
     salt = context.token if unversioned(survey.recipe) else ""
     if comparison := choose_comparison(survey, context):
         salt += fingerprint(comparison)
-    weights, lines, tasks_of = {}, [], dict[tuple[str, str], list[str]]()
-    for task in tasks_to_run(survey.tasks(inputs, salt), update, survey.steps, comparison):
-        weights[task.id] = task.weight
-        for item, _, _ in task.parts:
-            tasks_of.setdefault((item.split, item.name), []).append(task.id)
-        # Under a limit, the plan's order lets later tasks be skipped. Otherwise the largest go
-        # first, so that the workers finish together.
-        places = (_order(part.input.split, part.input.name, context) for part in task.parts)
-        lines.append((min(places) if context.has_limit else -task.weight, json_line(task)))
-    lines.sort(key=itemgetter(0))
-    lanes = save_lanes(context, TASK_LIST, [line for _, line in lines]) or [(0, 0)]
+    weights: dict[str, int] = {}
+    owners: Spool[_Owner] = Spool()
 
+    def task_lines() -> Iterator[tuple[Any, bytes]]:
+        for task in tasks_to_run(survey.tasks(inputs, salt), update, survey.steps, comparison):
+            weights[task.id], has_part = task.weight, writes_part(task, context)
+            owners.extend([(*part.input[:2], task.id, has_part) for part in task.parts])
+            # Under a limit, the plan's order lets later tasks be skipped. Otherwise the largest go
+            # first, so that the workers finish together.
+            places = (order(part.input) for part in task.parts)
+            yield min(places) if context.has_limit else -weights[task.id], json_line(task)
+
+    def order(item: Input | _Owner) -> tuple[int, str, str]:
+        """The order of the plan. Of several copies, the first is kept."""
+        split, name = item[:2]
+        return (0, name, split) if context.assigns_splits else (ranks[split], split, name)
+
+    ranks = {split: split_rank(split) for split in context.splits}
+    save_work(context, TASK_LIST, task_lines())
     firsts = first_of_groups(inputs, survey.cut_at)
-    pinned = previous.published() if previous and context.assigns_splits else {}
+    published = previous.published() if previous and context.assigns_splits else ()
+    pinned = DiskDict((name, None) for name, _ in published)
 
     def planned() -> Iterator[Planned]:
-        for item in sorted(inputs, key=lambda item: _order(item.split, item.name, context)):
-            key, kept = (item.split, item.name), update.kept_result(item)
-            yield Planned(
-                *(*key, item.size, item.full_revision, tasks_of.get(key, ()), key in firsts),
-                facts=survey.facts_id(item),
-                group=survey.groups.get(key, ""),
-                share=item.share,
-                is_pinned=item.name in pinned and not item.share,
-                kept=kept.to_json() if kept else None,
-            )
+        for items, own in join((inputs, order), (owners, order)):
+            item, tasks = items[0], [owner[2] for owner in own]
+            found = Planned.of(item, tasks, item[:2] in firsts, survey.facts_id(item))
+            if own and own[0][3]:
+                yield found._replace(in_ledger_part=True)
+            else:
+                kept, is_pinned = update.kept_result(item), item.name in pinned and not item.share
+                yield found._replace(is_pinned=is_pinned, kept=kept and kept.to_json())
 
     run.write(PLAN, map(json_line, planned()))
     run.write(UNREAD, map(encode_entry, survey.listing.unread))
     run.write(LABELS, json_line(survey.labels))
-    unread, ignores = fingerprint(survey.listing.unread), survey.ignores_split_folders
+    unread, ignores = survey.listing.unread_id(), survey.ignores_split_folders
     header = Header(survey.work, unread, survey.code, context.encoder, ignores, context.settings)
     if previous and isinstance(update, Append):
         header = appended_header(previous, header)
@@ -84,20 +93,15 @@ def save_plan(context: Context, survey: Survey, update: Update | None) -> SavedP
     if previous and update.kept:
         run.write(OLD_SHARDS, json_line({"splits": update.shards, "labels": previous.labels}))
 
-    return SavedPlan(weights, len(weights.keys() & _finished_tasks(context)), lanes)
-
-
-def _order(split: str, name: str, context: Context) -> tuple[int, str, str]:
-    """The order of the plan. Of several copies, the first is kept."""
-    return (0, name, split) if context.assigns_splits else (split_rank(split), split, name)
+    return SavedPlan(weights, len(weights.keys() & _finished_tasks(context)))
 
 
 def _old_sources(context: Context, survey: Survey) -> Iterator[tuple[str, str, str]]:
     """The split, name and keys of each published source, which its new copies are to follow."""
     if context.appends or not (survey.previous and context.assigns_splits):
         return
-    present = {(item.split, item.name) for item in survey.listing.inputs}
-    new_names = {old.name: name for name, old in survey.previous.renamed.items()}
+    present = DiskDict((item[:2], None) for item in survey.listing.inputs)
+    new_names = DiskDict((old.name, name) for name, old in survey.previous.renamed.items())
     for old in survey.previous.inputs:
         name = new_names.get(old.name, old.name)
         # A copy that cannot move is left out, so the original must still be there.

@@ -14,7 +14,7 @@ from shardmill.checksums import json_line
 from shardmill.manifest import fingerprint
 from transforms.decode.documents import Position
 from transforms.engine.context import Context
-from transforms.engine.stages import Keyed, after, keyed, save_lanes
+from transforms.engine.stages import Keyed, Line, keyed, save_work, spread_work
 from transforms.inputs.input import Input, Part, Task
 from transforms.read.documents import ReadDocuments
 from transforms.read.reader import Reader
@@ -55,17 +55,17 @@ def count_ranges(
     }
     if not ranges:
         return None
-    lanes = save_lanes(context, _RANGES, list(map(json_line, ranges.values())))
+    save_work(context, _RANGES, enumerate(map(json_line, ranges.values())))
     return (
-        after(begin, None, lanes, "Ranges")
+        spread_work(begin, None, context, _RANGES, "Ranges")
         | "CountRange" >> keyed(beam.FlatMap(_count, context, reader), str, reads=True)
         | "GatherCounts" >> beam.GroupByKey()
         | "SaveStarts" >> keyed(beam.FlatMap(_save_starts, context))
     )
 
 
-def _count(lane: Sequence[int], context: Context, reader: ReadDocuments) -> Iterator[Keyed]:
-    for line in context.run.read_range(_RANGES, *lane).splitlines():
+def _count(place: Line, context: Context, reader: ReadDocuments) -> Iterator[Keyed]:
+    for line in context.run.read_range(_RANGES, *place).splitlines():
         item, start, stop = json.loads(line)
         part = Part(Input.from_json(item), start, stop)
         yield part.input.url, (stop, *reader.count(part))

@@ -80,7 +80,5 @@ def tasks_to_run(
 
     if comparison:
         return checked()
-    for key, old in list(update.kept.items()):
-        if old.sources and old.sources[0].verdicts:
-            del update.kept[key]
+    update.forget(lambda old: old.sources and old.sources[0].verdicts)
     return update.remaining(checked() if any(step.joins_sources for step in steps) else tasks)

@@ -2,12 +2,13 @@
 
 import json
 import re
-from collections import Counter, defaultdict
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import takewhile
+from itertools import chain, takewhile
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 from shardmill.checksums import checked_lines
@@ -18,13 +19,16 @@ from shardmill.manifest import PRIVATE, Manifest
 from shardmill.schema import to_json
 from shardmill.storage import Folder
 from transforms.engine.pieces import Piece, encoding_of, format_to_json
+from transforms.engine.record_files import read_blocks
 from transforms.engine.result import InputResult, Source
 from transforms.inputs.input import Input, Part, sidecars_digest
 from transforms.inputs.listing import Listing
 from transforms.inputs.opener import open_part
+from transforms.spill import DiskDict, Spool, join
 
 SAME, NEW, GONE, CHANGED = "same", "new", "gone", "changed"
 
+_NAME = attrgetter("name")
 _INPUT_RESULTS = re.compile(r"inputs-[0-9a-f]{16}\.jsonl")
 
 
@@ -47,6 +51,7 @@ class Change(NamedTuple):
     split: str
     name: str
     old: InputResult | None
+    item: Input | None = None
 
     def __str__(self) -> str:
         said = {NEW: f"is new in {self.split}", GONE: f"is gone from {self.split}"}
@@ -58,8 +63,8 @@ class Previous:
     out: Folder
     manifest: Manifest | None  # None if it is damaged
     header: Header | None  # None if the input results are damaged; `inputs` then follow the ledger
-    inputs: list[InputResult]
-    renamed: dict[str, InputResult] = field(default_factory=dict)  # by new name
+    inputs: Sequence[InputResult]
+    renamed: DiskDict[str, InputResult] = field(default_factory=DiskDict)  # by new name
 
     @property
     def settings(self) -> Mapping[str, Any]:
@@ -83,50 +88,61 @@ class Previous:
             counts[source.split] += source.examples
         return counts
 
+    def has_any(self, inputs: Iterable[Input]) -> bool:
+        """Whether it has an input with the name of any of these."""
+        return any(map(all, join((inputs, _NAME), (self.inputs, _NAME))))
+
     def find_renamed(self, inputs: Sequence[Input]) -> None:
         """Matches new inputs with published ones that have gone and had the same bytes."""
-        names, old_names = {item.name for item in inputs}, {old.name for old in self.inputs}
-        gone: dict[int | None, dict[str, InputResult]] = defaultdict(dict)  # by size, then mark
-        for old in self.inputs:
-            if old.name not in names and old.is_used:
-                gone[old.size][old.revision] = old
-                gone[old.size].update((d, old) for a, b, d in old.digests if b - a == old.size)
-        new_names: dict[str, list[str]] = defaultdict(list)  # by old name
-        for item in inputs:
-            if item.size in gone and item.name not in old_names:
-                same_size = gone[item.size]
+        new, gone = Spool[Input](), Spool[InputResult]()
+        for items, olds in join((inputs, _NAME), (self.inputs, _NAME)):
+            if not (items and olds):
+                new.extend(items)
+                gone.extend(old for old in olds if old.is_used)
+        sizes = {old.size for old in gone}
+        marks: DiskDict[tuple[int | None, str], InputResult] = DiskDict()  # by size and mark
+        for old in gone:
+            digests = (digest for start, stop, digest in old.digests if stop - start == old.size)
+            marks.update(((old.size, mark), old) for mark in (old.revision, *digests))
+
+        def matches() -> Iterator[tuple[str, str]]:
+            for item in (item for item in new if item.size in sizes):
                 # Files that were written in one tick of the clock may share their revision.
                 digest = item.revision if item.is_streamed else range_digest(item, 0, item.size)
-                found = same_size.get(digest or "") or same_size.get(item.revision)
-                if found and (digest in same_size or len(found.digests) != 1):
-                    new_names[found.name].append(item.name)
-        for old in self.inputs:
-            if candidates := new_names.get(old.name):  # all but the most similar are copies
-                self.renamed[max(candidates, key=partial(_common_ending, old.name))] = old
+                same = marks.get((item.size, digest or ""))
+                found = same or marks.get((item.size, item.revision))
+                if found and (same or len(found.digests) != 1):
+                    yield found.name, item.name
 
-    def unlisted_classes(self) -> dict[str, str]:
+        for olds, pairs in join((gone, _NAME), (matches(), itemgetter(0))):
+            for old in olds if pairs else ():  # all but the most similar are copies
+                names = (name for _, name in pairs)
+                self.renamed[max(names, key=partial(_common_ending, old.name))] = old
+
+    def unlisted_classes(self) -> Mapping[str, str]:
         """The class of each input, or group of records, that stays even if it is not listed."""
         return {}
 
-    def published(self) -> dict[str, InputResult]:
+    def published(self) -> Iterator[tuple[str, InputResult]]:
         """The inputs that were used, under their old names and any new ones."""
-        return self.renamed | {old.name: old for old in self.inputs if old.is_used}
+        return chain(self.renamed.items(), ((o.name, o) for o in self.inputs if o.is_used))
 
     def compare(self, listing: Listing, *, by_name: bool) -> Iterator[Change]:
         """What has become of each input. One that is now set aside counts as gone.
 
         `by_name` is for --split, under which a file without examples may be in another split now.
         """
-        shared = {item.name for item in listing.inputs if item.share}
+        shared = DiskDict((item.name, None) for item in listing.inputs if item.share)
 
         def key(split: str, name: str) -> tuple[str, str]:
             return ("" if by_name and name not in shared else split), name
 
-        olds = {key(old.split, old.name): old for old in self.inputs}
-        inputs = {key(item.split, item.name): item for item in listing.inputs}
-        skipped = {key(*entry[:2]): entry for entry in listing.unread if entry.outcome != IGNORED}
-        for at in sorted(olds.keys() | inputs.keys() | skipped.keys()):
-            old, item, entry = olds.get(at), inputs.get(at), skipped.get(at)
+        for found in join(
+            (self.inputs, lambda old: key(old.split, old.name)),
+            (listing.inputs, lambda item: key(item.split, item.name)),
+            ((e for e in listing.unread if e.outcome != IGNORED), lambda e: key(e.split, e.source)),
+        ):
+            old, item, entry = [some[-1] if some else None for some in found]
             if old is None or (item and old.skipped):
                 kind = NEW
             elif item:
@@ -134,7 +150,8 @@ class Previous:
             else:
                 was = old.skipped or (NOT_READ if old.size is None else "")
                 kind = SAME if entry and entry.outcome == was else GONE
-            yield Change(kind, next(each.split for each in (item, old, entry) if each), at[1], old)
+            split, name = item[:2] if item else (old.split, old.name) if old else found[2][-1][:2]
+            yield Change(kind, split, name, old, item)
 
     def shards(self) -> dict[str, list[Piece]]:
         """By split. Without their statistics they have no `encoding`, and so are rewritten."""
@@ -166,12 +183,25 @@ def load_previous(out: Folder, manifest: Manifest | None) -> Previous | None:
     else:
         names = [f"{PRIVATE}/{n}" for n in (out / PRIVATE).names() if _INPUT_RESULTS.fullmatch(n)]
     for name in names:
-        if lines := _checked(out, name):
-            parse = _from_version_1 if manifest and manifest.version == 1 else InputResult.from_json
-            header, *inputs = map(json.loads, lines)
+        parse = _from_version_1 if manifest and manifest.version == 1 else InputResult.from_json
+        with suppress(DatasetError):
+            deque(read_blocks(out, name), maxlen=0)  # checks the checksum
+            lines = chain.from_iterable(map(bytes.splitlines, read_blocks(out, name)))
+            header = json.loads(next(lines, "{}"))
             if "work" in header:  # `WriteShards` on its own records no inputs
-                return Previous(out, manifest, Header(**header), list(map(parse, inputs)))
-    return Previous(out, manifest, None, list(_from_ledger(out, manifest))) if manifest else None
+                inputs = Spool(_with_first_rows(parse(json.loads(line)) for line in lines))
+                return Previous(out, manifest, Header(**header), inputs)
+    return Previous(out, manifest, None, Spool(_from_ledger(out, manifest))) if manifest else None
+
+
+def _with_first_rows(inputs: Iterable[InputResult]) -> Iterator[InputResult]:
+    """The results are in the order of their rows."""
+    rows: Counter[str] = Counter()
+    for item in inputs:
+        for source in item.sources:
+            source.first = rows[source.split]
+            rows[source.split] += source.examples
+        yield item
 
 
 def is_unchanged(old: InputResult, item: Input) -> bool:

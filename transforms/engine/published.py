@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 from shardmill.errors import BuildError, UsageError
@@ -12,11 +13,12 @@ from shardmill.ledger import IGNORED, parse_entry
 from shardmill.manifest import Split, read_manifest
 from shardmill.schema import Schema
 from shardmill.storage import Folder
-from transforms.engine.context import APPEND, OLD_LEDGER, OLD_RESULTS, PLAN, UNREAD, Context
-from transforms.engine.outcomes import Planned
+from transforms.engine.context import APPEND, OLD_LEDGER, OLD_RESULTS, UNREAD, Context
+from transforms.engine.outcomes import read_plan
 from transforms.engine.pieces import Piece
 from transforms.engine.record_files import read_blocks, read_results
 from transforms.engine.result import InputResult, load_result
+from transforms.spill import DiskDict, Spool
 
 _NO_EXAMPLES = b'"examples": 0, '
 _SPLIT_ID = re.compile(r"-([0-9a-f]{8})-\d{5}\.[a-z.]+$")
@@ -51,9 +53,6 @@ class Published:
     def shards(self, split: str) -> list[Piece]:
         return [Piece(*piece) for piece in self._plan.shards.get(split, ())]
 
-    def examples(self) -> dict[str, int]:
-        return {name: split.examples for name, split in self.manifest.splits.items()}
-
     def split_ids(self) -> dict[str, str]:
         """The id in the names of each split's shards. Format version 1 has none to keep."""
         firsts = {name: s.shards[0].path for name, s in self.manifest.splits.items() if s.shards}
@@ -63,15 +62,13 @@ class Published:
 
     def possible_copies(self) -> Iterator[InputResult]:
         """The published inputs that share a digest with a new one, once the tasks are finished."""
-        context, digests = self._context, set[str]()
-        ranges: dict[tuple[str, str], list[Any]] = defaultdict(list)
-        planned = (Planned(*json.loads(line)) for line in context.lines(PLAN))
-        for task in dict.fromkeys(task for each in planned for task in each.tasks):
+        context, digests = self._context, Spool[str]()
+        ranges = {(split, name): list[Any]() for split, name, _ in self._plan.copies}
+        for task in dict.fromkeys(task for each in read_plan(context) for task in each.tasks):
             result = load_result(context.out, task)
             for item in result.inputs if result else ():
-                ranges[item.split, item.name] += item.digests
-                digests.update(digest for _, _, digest in item.digests)
-                digests.update(key for s in item.sources for key in (s.digest, s.content) if key)
+                ranges.get((item.split, item.name), []).extend(item.digests)
+                digests.extend(item.content_digests())
         for split, name, old in self._plan.copies:
             yield replace(InputResult.from_json(old), digests=ranges[split, name])
         yield from read_results(context.out, self._results, digests)
@@ -79,16 +76,19 @@ class Published:
     def ledger_blocks(self) -> Iterator[bytes]:
         """The old ledger, without the entries that new ones replace."""
         context = self._context
-        replaced = {tuple(json.loads(line)[:2]) for line in context.lines(PLAN)}
-        replaced |= {parse_entry(line)[:2] for line in context.lines(UNREAD)}
-        for old in self._retried:
-            replaced |= {(old.split, old.name), *((s.split, s.name) for s in old.sources)}
+        places = chain(
+            (planned[:2] for planned in read_plan(context)),
+            (parse_entry(line)[:2] for line in context.lines(UNREAD)),
+            ((each.split, each.name) for old in self._retried for each in (old, *old.sources)),
+        )
+        replaced = DiskDict((place, None) for place in places)
 
         def stays(line: bytes) -> bool:
             if _NO_EXAMPLES not in line:
                 return True
             entry = parse_entry(line)
-            if replaced.isdisjoint([entry[:2], (entry.split, entry.source.rpartition("#")[0])]):
+            file = entry.source.rpartition("#")[0]
+            if entry[:2] not in replaced and (entry.split, file) not in replaced:
                 return True
             if entry.outcome != IGNORED:
                 self._removed[entry.split][entry.outcome] += 1

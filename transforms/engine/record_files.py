@@ -1,7 +1,8 @@
 """Reading a published dataset's ledger and input results without parsing every line."""
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from itertools import islice
 
 import numpy as np
 import xxhash
@@ -14,6 +15,7 @@ from transforms.engine.result import InputResult
 _BLOCK_BYTES = 1 << 18
 _ENDING = 8  # bytes
 _HASH_BITS = 22
+_MAX_STRINGS = 300_000  # to search for. With more, all results are parsed
 
 
 def read_blocks(out: Folder, name: str) -> Iterator[bytes]:
@@ -33,10 +35,11 @@ def read_blocks(out: Folder, name: str) -> Iterator[bytes]:
 
 
 def read_results(
-    out: Folder, name: str, mentioning: Collection[str] | None = None
+    out: Folder, name: str, mentioning: Iterable[str] | None = None
 ) -> Iterator[InputResult]:
     """A dataset's input results: all, or at least those that hold one of these strings."""
-    search = None if mentioning is None else _Search(mentioning)
+    strings = list(islice(mentioning or (), _MAX_STRINGS))
+    search = None if mentioning is None or len(strings) == _MAX_STRINGS else _Search(strings)
     for number, block in enumerate(read_blocks(out, name)):
         if not number:
             block = block.partition(b"\n")[2]  # the header

@@ -2,10 +2,11 @@
 
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain
-from typing import IO
+from itertools import chain, starmap
+from typing import IO, Any
 
 from shardmill.checksums import json_line, with_checksum_line
 from shardmill.errors import BuildError
@@ -18,38 +19,60 @@ _NAMED = 20
 _IN_MEMORY = 8 << 20
 
 
+@dataclass
+class Tally:
+    """What the ledger's entries add up to."""
+
+    # By split. None is IGNORED.
+    outcomes: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    examples: Counter[str] = field(default_factory=Counter)  # by split
+    documents: int = 0  # that have no entry, less one for their file's
+    read: list[Entry] = field(default_factory=list)  # the first few
+    bad: list[Entry] = field(default_factory=list)  # likewise
+
+    def add(self, entries: list[Entry], result: InputResult | None) -> None:
+        for source in result.sources if result else ():
+            self.documents += source.used - 1 if source.used and source.failure is None else 0
+        for entry in entries:
+            self.examples[entry.split] += entry.examples
+            if entry.outcome != IGNORED:
+                self.outcomes[entry.split][entry.outcome] += 1
+            if len(self.read) < _NAMED and entry.outcome not in (IGNORED, NOT_READ):
+                self.read.append(entry)
+            if entry.outcome == BAD and len(self.bad) < _NAMED:
+                self.bad.append(entry)
+
+    def add_all(self, other: Mapping[str, Any]) -> None:
+        """Adds another tally, from its `vars` as JSON gives them back."""
+        for split, counts in other["outcomes"].items():
+            self.outcomes[split].update(counts)
+        self.examples.update(other["examples"])
+        self.documents += other["documents"]
+        self.read += starmap(Entry, other["read"][: _NAMED - len(self.read)])
+        self.bad += starmap(Entry, other["bad"][: _NAMED - len(self.bad)])
+
+
 class Records:
     """Collects the lines of both files in nameless temporary files."""
 
     def __init__(self) -> None:
-        self.outcomes: dict[str, Counter[str]] = defaultdict(Counter)  # by split; none is IGNORED
-        self._examples: Counter[str] = Counter()
-        self._documents = 0  # that have no entry, less one for their file's
+        self.tally = Tally()
         new_file = partial(tempfile.SpooledTemporaryFile, _IN_MEMORY)
         self._ledger: dict[str, IO[bytes]] = defaultdict(new_file)  # by split
         self._inputs: IO[bytes] = new_file()
-        self._read: list[Entry] = []  # the first few
-        self._bad: list[Entry] = []  # likewise
 
     def add(self, entries: list[Entry], result: InputResult | None) -> None:
-        for source in result.sources if result else ():
-            self._documents += source.used - 1 if source.used and source.failure is None else 0
+        self.tally.add(entries, result)
         for entry in entries:
-            self._examples[entry.split] += entry.examples
-            if entry.outcome != IGNORED:
-                self.outcomes[entry.split][entry.outcome] += 1
-            if len(self._read) < _NAMED and entry.outcome not in (IGNORED, NOT_READ):
-                self._read.append(entry)
-            if entry.outcome == BAD and len(self._bad) < _NAMED:
-                self._bad.append(entry)
-        try:
-            for entry in entries:
-                self._ledger[entry.split].write(encode_entry(entry))
-            if result:
-                self._inputs.write(json_line(result.to_json()))
-        except OSError:
-            with faults("write", f"the ledger in {tempfile.gettempdir()}"):
-                raise
+            self.add_entries(entry.split, encode_entry(entry))
+        if result:
+            self.add_result(json_line(result.to_json()))
+
+    def add_entries(self, split: str, lines: bytes) -> None:
+        _write(self._ledger[split], lines)
+
+    def add_result(self, line: bytes) -> None:
+        _write(self._inputs, line)
 
     def write_ledger(self, context: Context, old: Iterable[bytes] = ()) -> None:
         """In an append, the `old` lines come first."""
@@ -65,7 +88,8 @@ class Records:
 
     def check(self, context: Context) -> None:
         """Fails if the outcomes allow nothing to be published."""
-        read = sum(self.outcomes.values(), Counter[str]())
+        tally = self.tally
+        read = sum(tally.outcomes.values(), Counter[str]())
         del read[NOT_READ]
 
         def listed(some: list[Entry], count: int) -> str:
@@ -74,27 +98,35 @@ class Records:
                 lines.append(f"\n  and {count - len(some):,} more in {context.run.locate(LEDGER)}")
             return "".join(lines)
 
-        total = read.total() + self._documents
+        total = read.total() + tally.documents
         if (bad := read[BAD]) > bad_allowed(context.max_bad, total):
             raise BuildError(
                 f"{bad:,} of {total:,} inputs {'is' if bad == 1 else 'are'} bad, and "
-                f"--max-bad is {context.max_bad}:{listed(self._bad, bad)}\n"
+                f"--max-bad is {context.max_bad}:{listed(tally.bad, bad)}\n"
                 f"Nothing was published. Fix or remove them, or pass --max-bad {bad}, and run "
                 "again; the finished work is kept."
             )
-        if not (self._examples.total() or context.appends):
+        if not (tally.examples.total() or context.appends):
             counts = ", ".join(f"{count:,} {outcome}" for outcome, count in read.items())
             raise BuildError(
                 f"there are no examples, so nothing was published. Inputs: {counts or 'none'}."
-                + listed(self._read, read.total())
+                + listed(tally.read, read.total())
             )
         for split, before in context.old_examples.items():
-            if 2 * self._examples[split] < before:
+            if 2 * tally.examples[split] < before:
                 raise BuildError(
-                    f"the update would leave {self._examples[split]:,} of the {before:,} examples "
+                    f"the update would leave {tally.examples[split]:,} of the {before:,} examples "
                     f"in {split}, so nothing was published. See why in {context.run.locate(LEDGER)}"
                     ". If that is intended, pass --allow-removal; the finished work is kept."
                 )
+
+
+def _write(file: IO[bytes], data: bytes) -> None:
+    try:
+        file.write(data)
+    except OSError:  # entering `faults` each time would take longer than the write
+        with faults("write", f"the ledger in {tempfile.gettempdir()}"):
+            raise
 
 
 def _blocks(file: IO[bytes]) -> Iterator[bytes]:

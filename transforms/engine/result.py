@@ -6,15 +6,19 @@ A task saves its result after its pieces. A dataset keeps the same records for `
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from shardmill.checksums import checked_lines, json_line, with_checksum_line
 from shardmill.formats import Damaged
 from shardmill.ledger import NO_NOTES, TOO_SHORT
+from shardmill.manifest import fingerprint
 from shardmill.storage import Folder
 from transforms.engine.context import TASKS
 from transforms.engine.pieces import Piece
 from transforms.engine.spans import Span, extend
+from transforms.inputs.input import Input
 
 ONE, MANY = "one", "many"  # a file is one document, or has records
 
@@ -34,10 +38,10 @@ class Source:
     failure: str | None = None
     digest: str = ""  # of a record
     content: str = ""  # the same for a copy that is stored in another way
-    # Once published: its split, its first row there before any shuffle, and how many rows.
+    # Once published: its split, and how many rows it has there.
     split: str = ""
-    first: int = 0
     examples: int = 0
+    first: int = 0  # the number of its first row before any shuffle, as `load_previous` counts it
     # Of a file of documents, which gets the rows and counts of them all:
     documents: str = ""  # ONE or MANY
     used: int = 0  # how many are within rows
@@ -87,7 +91,8 @@ class Source:
 
     def to_json(self, file: str) -> dict[str, Any]:
         """Only the fields that are set, since a dataset may have millions of sources."""
-        document = {name: value for name in _SOURCE_FIELDS if (value := getattr(self, name))}
+        values = _source_values(self)
+        document = dict(compress(zip(_SOURCE_FIELDS, values, strict=True), values))
         if self.failure is not None:
             document["failure"] = self.failure
         if self.name != file:
@@ -96,6 +101,7 @@ class Source:
 
 
 _SOURCE_FIELDS = Source.__slots__[1:]
+_source_values = attrgetter(*_SOURCE_FIELDS)
 
 
 @dataclass(slots=True)
@@ -156,6 +162,12 @@ class InputResult:
             key = f"{self.size}:{self.digests[0][2]}{source.name.removeprefix(self.name)}"
         return [each for each in (source.content, key) if each]
 
+    def content_digests(self) -> list[str]:
+        """Inputs that share none of these share no key either."""
+        sources = [source for source in self.sources if source.runs and not source.documents]
+        keys = [key for source in sources for key in (source.digest, source.content) if key]
+        return [digest for _, _, digest in self.digests] + keys if sources else []
+
     def to_json(self) -> list[Any]:
         sources = [source.to_json(self.name) for source in self.sources]
         saved = self.size, self.revision, self.facts, self.group, self.is_whole, self.skipped
@@ -183,12 +195,23 @@ class Result(NamedTuple):
     def decode(lines: Iterable[bytes]) -> "Result":
         _, content = checked_lines(lines)
         pieces, inputs = json.loads(content)
-        result = Result([Piece(*p) for p in pieces], list(map(InputResult.from_json, inputs)))
-        paths = [piece.path for piece in result.pieces]
-        for item in result.inputs:
-            for source in item.sources:  # a saved span names its piece by number
+        inputs = list(map(InputResult.from_json, inputs))
+        return Result([Piece(*piece) for piece in pieces], inputs).with_paths()
+
+    def with_paths(self) -> "Result":
+        """Gives each span the path of its piece, in place of the number that is saved."""
+        paths = [piece.path for piece in self.pieces]
+        for item in self.inputs:
+            for source in item.sources:
                 source.spans = [Span(paths[int(n)], start, stop) for n, start, stop in source.spans]
-        return result
+        return self
+
+
+def facts_id(item: Input, learnt: Any) -> str:
+    """Hash of all that decides an input's rows beside its bytes. `learnt` is the steps' part."""
+    if (chosen := item.share and item.share.chosen) or item.facts:
+        learnt = [learnt, item.facts, chosen]
+    return fingerprint(learnt)[:16] if learnt else ""
 
 
 def result_path(task: str) -> str:

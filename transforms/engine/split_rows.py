@@ -2,7 +2,10 @@
 
 import json
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import starmap
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +14,8 @@ from transforms.engine import numbering, spans
 from transforms.engine.result import Source
 from transforms.engine.spans import Span
 
-_MARK_BYTES = 1 << 20
+_MARK_BYTES = 1 << 20  # between marks, and more once the split has `_MARKS` of them
+_MARKS = 1 << 16
 
 
 @dataclass
@@ -80,6 +84,27 @@ class SplitRows:
         self._add_rows(source, start, stop)
         return Entry(self.split, source.name, USED, stop - start)
 
+    def to_json(self) -> list[Any]:
+        labels = [[*label, count] for label, count in self.labels.items()]
+        counts = self.dropped, self.noted, self.warnings
+        return [self.spans, self.pieces, self._marks, self.schemas, labels, *counts]
+
+    def take_all(self, document: Sequence[Any]) -> None:
+        """Appends the rows of another, from its `to_json`. Neither may have a limit."""
+        taken, pieces, marks, schemas, labels, *counts = document
+        spans.extend(self.spans, starmap(Span, taken))
+        for size, rows in marks:
+            self._mark(self.bytes + size, self.rows + rows)
+        self.pieces += pieces
+        self.rows += sum(rows for rows, _ in pieces)
+        self.bytes += sum(size for _, size in pieces)
+        self._mark(self.bytes, self.rows)
+        for schema, source in schemas.items():
+            self.schemas.setdefault(schema, source)
+        self.labels.update({(name, stored): count for name, stored, count in labels})
+        for own, more in zip((self.dropped, self.noted, self.warnings), counts, strict=True):
+            own.update(more)
+
     def not_read(self, name: str) -> Entry:
         return Entry(self.split, name, NOT_READ, 0, "past the limit")
 
@@ -114,5 +139,9 @@ class SplitRows:
         self.pieces[-1][1] += size
         self.rows += rows
         self.bytes += size
-        if self.bytes >= (self._marks[-1][0] if self._marks else 0) + _MARK_BYTES:
-            self._marks.append((self.bytes, self.rows))
+        self._mark(self.bytes, self.rows)
+
+    def _mark(self, size: int, rows: int) -> None:
+        last = self._marks[-1][0] if self._marks else 0
+        if size - last >= max(_MARK_BYTES, last // _MARKS):
+            self._marks.append((size, rows))

@@ -1,20 +1,17 @@
 """Parts of the graph for a pass that must end before the next one begins."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import accumulate, pairwise
 from typing import Any
 
 import apache_beam as beam
 
+from shardmill.checksums import json_line
 from transforms.engine.context import Context
 from transforms.watchdog import guard
 
 Keyed = tuple[Any, Any]
-# The bytes start:stop of a list of work. The graph holds these, so it stays small.
-Lane = tuple[int, int]
-
-_MAX_LANES = 2048
+Line = tuple[int, int]  # the bytes start:stop of a list of work
 
 
 def keyed(transform: beam.PTransform, key: Any = int, *, reads: bool = False) -> beam.PTransform:
@@ -24,28 +21,48 @@ def keyed(transform: beam.PTransform, key: Any = int, *, reads: bool = False) ->
     return transform.with_output_types(tuple[key, Any])
 
 
-def save_lanes(context: Context, name: str, lines: Sequence[bytes]) -> list[Lane]:
-    """Writes the lines, and gives a bounded number of byte ranges that cover them."""
-    context.run.write(name, lines)
-    edges = [0, *accumulate(map(len, lines))]
-    per_lane = -(-len(lines) // _MAX_LANES) or 1
-    return list(pairwise([*edges[:-1:per_lane], edges[-1]]))
+def save_work(context: Context, name: str, lines: Iterable[tuple[Any, bytes]]) -> None:
+    """Writes a list of work, from pairs of a priority and a line. The lowest is done first."""
+    index: list[tuple[Any, int, int]] = []
+
+    def noted() -> Iterator[bytes]:
+        for priority, line in lines:
+            start = index[-1][2] if index else 0
+            index.append((priority, start, start + len(line)))
+            yield line
+
+    context.run.write(name, noted())
+    context.run.write(f"{name}.index", json_line([each[1:] for each in sorted(index)]))
 
 
-def after(
-    begin: beam.pvalue.PBegin, done: beam.PCollection | None, items: Sequence[Any], name: str
+def spread_work(
+    begin: beam.pvalue.PBegin,
+    done: beam.PCollection | None,
+    context: Context,
+    name: str,
+    label: str,
 ) -> beam.PCollection:
-    """The items, spread among the workers, once `done` has given all its (0, None) elements."""
-    if done is None:
-        return begin | name >> beam.Create(items)
-    slots = begin | name >> keyed(beam.Create(list(enumerate(items)), reshuffle=False))
+    """Each `Line` of a saved list under a key of its own, once `done` has given all its elements.
+
+    Those are (0, None). The graph holds none of the work, and an empty list gives one empty line.
+    """
+    lines = (
+        begin
+        | label >> beam.Create([name], reshuffle=False)
+        | f"List{label}" >> keyed(beam.FlatMap(_numbered_lines, context))
+    )
+    if done is not None:
+        lines = (lines, done) | f"WaitFor{label}" >> beam.Flatten()
     return (
-        (slots, done)
-        | f"WaitFor{name}" >> beam.Flatten()
-        | f"Spread{name}" >> beam.GroupByKey()
-        | f"Take{name}" >> beam.FlatMap(_items).with_output_types(Any)
+        lines
+        | f"Spread{label}" >> beam.GroupByKey()
+        | f"Take{label}" >> beam.FlatMap(_lines).with_output_types(Any)
     )
 
 
-def _items(group: tuple[int, Iterable[Any]]) -> Iterator[Any]:
-    yield from (item for item in group[1] if item is not None)
+def _numbered_lines(name: str, context: Context) -> Iterator[Keyed]:
+    return enumerate(context.read_json(f"{name}.index") or [[0, 0]])
+
+
+def _lines(group: tuple[int, Iterable[Any]]) -> Iterator[Line]:
+    yield from (line for line in group[1] if line is not None)

@@ -14,12 +14,14 @@ from shardmill.schema import Schema, check_names, show
 from transforms.code_hash import code_hash
 from transforms.engine.numbering import KnownLabels, sort_names
 from transforms.engine.previous import Previous
-from transforms.inputs.input import Input, Task, plan_tasks
+from transforms.engine.result import facts_id
+from transforms.inputs.input import Input, Task, plan_tasks, task_bytes
 from transforms.inputs.listing import Listing
 from transforms.inputs.split_column import move_to_splits, split_cells
-from transforms.inputs.splits import UNSPLIT, Assignment, Splitter, record_groups
+from transforms.inputs.splits import UNSPLIT, Splitter, record_groups
 from transforms.read.reader import FileReader, Reader
 from transforms.settings import describe, library_versions
+from transforms.spill import DiskDict
 from transforms.step import Settled, Step, link
 
 # Where the inputs are, which are left out and how long one may take say nothing about any rows.
@@ -48,8 +50,7 @@ class Survey:
     learnt: Collection[tuple[str, str]]  # the (step, setting) pairs that come from the inputs
     labels: KnownLabels
     assigned: Sequence[str]  # the splits of --split
-    groups: Mapping[tuple[str, str], str]  # as in `Assignment`, like the next
-    grouped_by: str | None
+    grouped_by: str | None  # None if each source is its own group
     has_table_splits: bool  # whether a table's column has moved the inputs out of train
     previous: Previous | None
     ignores_split_folders: bool
@@ -57,7 +58,7 @@ class Survey:
 
     @property
     def splits(self) -> list[str]:
-        return sorted({*self.assigned, *(item.split for item in self.listing.inputs)})
+        return sorted({*self.assigned, *self.listing.splits()})
 
     @property
     def moves_copies(self) -> bool:
@@ -87,22 +88,20 @@ class Survey:
         return learnt if any(fact is not None for fact in learnt) else None
 
     def facts_id(self, item: Input) -> str:
-        """Hash of all that is known of the input before launch and decides its rows."""
-        facts = self.facts(item)
-        if (chosen := item.share and item.share.chosen) or item.facts:
-            facts = [facts, item.facts, chosen]
-        return fingerprint(facts)[:16] if facts else ""
+        return facts_id(item, self.facts(item))
 
     def tasks(self, inputs: Sequence[Input], salt: str = "") -> Iterator[Task]:
         """Tasks with another `salt` have other ids."""
         for task in plan_tasks(inputs, self.cut_at, self.work + self.code + salt):
-            facts = {p.input.name: f for p in task.parts if (f := self.facts(p.input))}
+            parts = task.parts if self._has_facts else ()
+            facts = {part.input.name: f for part in parts if (f := self.facts(part.input))}
             yield Task(fingerprint([task.id, facts]), task.parts, facts) if facts else task
 
     @cached_property
     def cut_at(self) -> Callable[[Input], int | None]:
         # Duplicates are known by the digests of their ranges, and an archive's member is never cut.
-        whole = {item.size for item in self.listing.inputs if item.member}
+        large = 2 * task_bytes(0)
+        whole = {item.size for item in self.listing.inputs if item.member and item.size > large}
         return lambda item: None if item.size in whole else self.reader.cut_at(item)
 
     @cached_property
@@ -128,7 +127,7 @@ def survey(
     for step in steps:
         settled.append(step.settle(listing.inputs))
         listing.set_aside(settled[-1].unread)
-    steps, assignment = [each.step for each in settled], Assignment()
+    steps, grouped_by = [each.step for each in settled], None
     warnings.update(listing.warnings)
     has_table_splits = False
     if not _has_splits(listing, reader) and (cells := split_cells(listing, reader, steps)):
@@ -144,13 +143,13 @@ def survey(
     if splitter:
         old = _old_splits(previous) if previous else {}
         unlisted = previous.unlisted_classes() if previous else {}
-        assignment = splitter.assign(
+        grouped_by = splitter.assign(
             listing, reader.settle(listing), steps, old, warnings, unlisted
         )
     listing.limit(reader.max_files if isinstance(reader, FileReader) else None)
     assigned = list(splitter.shares) if splitter else []
     for step in steps:
-        step.check_splits({*assigned, *(item.split for item in listing.inputs)})
+        step.check_splits({*assigned, *listing.splits()})
 
     recipe: dict[str, Any] = {"read": read, "steps": list(map(describe, steps))}
     learnt = {
@@ -177,8 +176,7 @@ def survey(
         learnt=learnt,
         labels=known,
         assigned=assigned,
-        groups=assignment.groups,
-        grouped_by=assignment.grouped_by,
+        grouped_by=grouped_by,
         has_table_splits=has_table_splits,
         previous=previous,
         ignores_split_folders=ignores_folders,
@@ -218,7 +216,7 @@ def _list(
             found = listing(split_folders=True)
         if found and not found.split_folders:
             return found, False
-        if not {old.name for old in previous.inputs}.isdisjoint(i.name for i in plain.inputs):
+        if previous.has_any(plain.inputs):
             warnings[_FOLDERS_IGNORED] += 1
             return plain, True
     found = listing(split_folders=True)
@@ -232,22 +230,21 @@ def _list(
 
 
 def _has_splits(listing: Listing, reader: Reader) -> bool:
-    named = (item.split != UNSPLIT or reader.brings_splits(item) for item in listing.inputs)
-    return bool(listing.split_folders) or any(named)
+    is_split = listing.split_folders or set(listing.splits()) - {UNSPLIT}
+    return bool(is_split) or any(map(reader.brings_splits, listing.inputs))
 
 
 def _keeps_one_split(previous: Previous, listing: Listing) -> bool:
     """Whether OUT has some of these files, from a build that put everything in train."""
-    names = {item.name for item in listing.inputs}
-    return _may_ignore_split_folders(previous) and any(o.name in names for o in previous.inputs)
+    return _may_ignore_split_folders(previous) and previous.has_any(listing.inputs)
 
 
-def _old_splits(previous: Previous) -> dict[str, tuple[str, str]]:
+def _old_splits(previous: Previous) -> Mapping[str, tuple[str, str]]:
     """The split and group of each published input, and of each group within a file of records."""
-    published = previous.published().items()
-    old = {name: (was.split, was.group) for name, was in published if not record_groups(was.group)}
+    files = ((name, was) for name, was in previous.published() if not record_groups(was.group))
+    old = DiskDict((name, (was.split, was.group)) for name, was in files)
     for was in previous.inputs:
-        old |= {f"{was.name}#{group}": (was.split, group) for group in record_groups(was.group)}
+        old.update((f"{was.name}#{g}", (was.split, g)) for g in record_groups(was.group))
     return old
 
 

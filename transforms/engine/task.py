@@ -17,12 +17,13 @@ from transforms.batch import Batch
 from transforms.engine import counters, numbering
 from transforms.engine.context import KEPT_TASKS, LABELS, TASK_LIST, TASKS, Context
 from transforms.engine.kept_sources import record_by_input
+from transforms.engine.ledger_parts import keyed_digests, write_part, writes_part
 from transforms.engine.outcomes import LimitWatcher
 from transforms.engine.pieces import Piece, encoding_of, is_intact, write_final, write_plain
 from transforms.engine.positions import Positions
 from transforms.engine.recorder import Recorder
 from transforms.engine.result import InputResult, Result, load_result, result_path
-from transforms.engine.stages import Lane
+from transforms.engine.stages import Line
 from transforms.engine.verdicts import Comparison, Verdicts
 from transforms.inputs.input import Task
 from transforms.read.reader import Reader
@@ -51,25 +52,39 @@ def _through(batches: Iterator[Batch], steps: Sequence[Step]) -> Iterator[Batch]
 
 
 class RunTask(beam.DoFn):
-    """Runs the tasks of a lane, except those that are finished or lie past a limit."""
+    """Runs a task, unless it is finished or lies past a limit.
+
+    Args:
+        keys: Among how many keys it divides the digests that it gives, if any.
+    """
 
     def __init__(
-        self, context: Context, reader: Reader, steps: Sequence[Step], comparison: Comparison | None
+        self,
+        context: Context,
+        reader: Reader,
+        steps: Sequence[Step],
+        comparison: Comparison | None,
+        keys: int,
     ) -> None:
         self._context = context
         self._reader = reader
         self._steps = steps
         self._comparison = comparison
+        self._keys = keys
         self._positions = Positions(context, reader)
         self._kept: set[str] | None = None
         self._limits: LimitWatcher | None = None
         self._labels: tuple[str, ...] | None = None
 
-    def process(self, lane: Lane) -> Iterator[tuple[int, bytes]]:
-        for line in self._context.run.read_range(TASK_LIST, *lane).splitlines():
-            task = Task.from_json(json.loads(line))
-            if not (self._is_past_limit(task) or self._is_finished(task)):
-                self._run(task)
+    def process(self, line: Line) -> Iterator[tuple[int, bytes]]:
+        if data := self._context.run.read_range(TASK_LIST, *line):
+            task = Task.from_json(json.loads(data))
+            if not (self._is_past_limit(task) or self._is_kept(task)):
+                result = self._finished(task) or self._run(task)
+                if self._keys:
+                    yield from keyed_digests(task, result, self._keys)
+                if writes_part(task, self._context):
+                    write_part(task, result, self._context)
             counters.add(counters.TASKS_DONE, 1)
         yield 0, b""  # Layout reads the results from their files
 
@@ -78,28 +93,32 @@ class RunTask(beam.DoFn):
             self._limits = LimitWatcher(self._context)
         return bool(self._limits and self._limits.is_past_limit(task))
 
-    def _is_finished(self, task: Task) -> bool:
+    def _is_kept(self, task: Task) -> bool:
         if self._comparison and self._kept is None:
             self._kept = set(self._context.read_json(KEPT_TASKS))
-        if task.id in (self._kept or ()):
-            return True
+        return task.id in (self._kept or ())
+
+    def _finished(self, task: Task) -> Result | None:
         out = self._context.out
         result = load_result(out, task.id)
-        return bool(result and all(is_intact(out, p, trust_buckets=True) for p in result.pieces))
+        is_valid = result and all(is_intact(out, p, trust_buckets=True) for p in result.pieces)
+        return result if is_valid else None
 
-    def _run(self, task: Task) -> None:
+    def _run(self, task: Task) -> Result:
         pieces, inputs = self._try(task)
         if any(step.joins_sources for step in self._steps):
             # A file that failed late has parts in the rows of its neighbours.
             owns = (item.sources[0] for item in inputs)
             if late := {s.name: s.failure for s in owns if s.failure and (s.used or s.runs)}:
                 pieces, inputs = self._try(without_inputs(task, late))
-        self._context.out.write(result_path(task.id), Result(pieces, inputs).encode())
+        result = Result(pieces, inputs)
+        self._context.out.write(result_path(task.id), result.encode())
         sources = [source for item in inputs for source in item.sources]
         bad = sum(bool(s.failure) or sum(entry[1] == BAD for entry in s.unused) for s in sources)
         counters.add(counters.INPUTS_BAD, bad)
         counters.add(counters.INPUTS_OPENED, sum(not part.start for part in task.parts))
         counters.add(counters.EXAMPLES_READ, sum(piece.rows for piece in pieces))
+        return result.with_paths()
 
     def _try(self, task: Task) -> tuple[list[Piece], list[InputResult]]:
         comparison, excerpts = self._comparison, list[list[str]]()

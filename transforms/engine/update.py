@@ -1,9 +1,9 @@
 """What an update can keep of a published dataset, and what it will remove."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, islice, pairwise
+from itertools import accumulate, chain, filterfalse, islice, pairwise
 from typing import Any
 
 from shardmill.errors import UsageError
@@ -16,14 +16,16 @@ from transforms.engine.result import InputResult
 from transforms.engine.survey import Survey
 from transforms.inputs.input import Input, Part, Task
 from transforms.settings import unversioned
+from transforms.spill import DiskDict, Spool
 
 _NAMED = 10
 
 
 @dataclass
 class Update:
-    changes: list[Change] = field(default_factory=list)  # none is SAME
-    kept: dict[tuple[str, str], InputResult] = field(default_factory=dict)  # by split and name
+    changes: Spool[Change] = field(default_factory=Spool)  # none is SAME
+    # By split and name.
+    kept: DiskDict[tuple[str, str], InputResult] = field(default_factory=DiskDict)
     shards: Mapping[str, Sequence[Piece]] = field(default_factory=dict)  # with the kept rows
     damaged: list[str] = field(default_factory=list)  # the shards that are made again
     why_all: str = ""  # why every input has to be decoded again
@@ -31,6 +33,11 @@ class Update:
 
     def kept_result(self, item: Input) -> InputResult | None:
         return self.kept.get((item.split, item.name))
+
+    def forget(self, is_lost: Callable[[InputResult], object]) -> None:
+        """Keeps these inputs no longer."""
+        for key in Spool(key for key, old in self.kept.items() if is_lost(old)):
+            del self.kept[key]
 
     def remaining(self, tasks: Iterable[Task]) -> Iterator[Task]:
         """The tasks of a fresh build, without the inputs that are kept."""
@@ -44,7 +51,7 @@ class Update:
             return old is not None
 
         for task in tasks:
-            parts = tuple(part for part in task.parts if not is_kept(part))
+            parts = tuple(filterfalse(is_kept, task.parts)) if self.kept else task.parts
             if len(parts) == len(task.parts):
                 yield task
             elif parts:
@@ -62,7 +69,7 @@ class Update:
             "decodes_all_because": self.why_all,
             "removes": [
                 {"split": split, "source": name, "examples": old.examples, "why": kind}
-                for kind, split, name, old in self.changes
+                for kind, split, name, old, _ in self.changes
                 if old and old.is_used
             ],
         }
@@ -75,7 +82,7 @@ def plan_update(
     manifest, header, out = previous.manifest, previous.header, previous.out
     if not header:
         why = "the record of its inputs is missing or damaged"
-        return Update(list(_gone_by_ledger(previous, survey)), why_all=why)
+        return Update(Spool(_gone_by_ledger(previous, survey)), why_all=why)
     update = _compare(previous, survey)
     if not manifest:
         update.why_all = "the manifest is damaged"
@@ -94,14 +101,14 @@ def plan_update(
         _leave_out_damaged(update, previous, is_shuffled=bool(settings["write"].get("shuffle")))
         is_same = (
             not (update.changes or update.damaged or header.appended)
-            and (header.unread, header.encoder) == (fingerprint(survey.listing.unread), encoder)
+            and (header.unread, header.encoder) == (survey.listing.unread_id(), encoder)
             and manifest.settings == settings
             and list(survey.labels.fixed) == previous.labels
             and out.read(MANIFEST) == manifest.encode()
         )
         update.is_needed = not is_same or any(record_problems(out, manifest))
     if update.why_all:
-        update.kept.clear()
+        update.kept = DiskDict()
     return update
 
 
@@ -110,16 +117,18 @@ def check_removal(update: Update, previous: Previous) -> None:
 
     After an append it refuses any removal, since the rows may be all that is left of an input.
     """
-    renamed = {old.name for old in previous.renamed.values()}
-    gone = [c.old for c in update.changes if c.kind == GONE and c.old and c.name not in renamed]
+    renamed = DiskDict((old.name, None) for _, old in previous.renamed.items())
+    gone = Spool(
+        c.old for c in update.changes if c.kind == GONE and c.old and c.name not in renamed
+    )
     may_be_appended = not previous.header or previous.header.appended
     remedy = "Check that INPUT is complete and mounted."
     if may_be_appended:
         remedy = "To keep them and add the new inputs, pass --append in place of --update."
     for split, before in previous.examples().items():
-        losing = {old.name: n for old in gone if (n := _examples_in(old, split))}
-        if (lost := sum(losing.values())) > (0 if may_be_appended else before / 2):
-            lines = [f"\n  {name}" for name in islice(losing, _NAMED)]
+        losing = Spool((old.name, n) for old in gone if (n := _examples_in(old, split)))
+        if (lost := sum(n for _, n in losing)) > (0 if may_be_appended else before / 2):
+            lines = [f"\n  {name}" for name, _ in islice(losing, _NAMED)]
             more = f"\n  and {len(losing) - _NAMED:,} more" if len(losing) > _NAMED else ""
             raise UsageError(
                 f"the update would remove {lost:,} of the {before:,} examples in {split}, as "
@@ -135,8 +144,8 @@ def check_records_can_move(update: Update, survey: Survey) -> None:
     """
     if not (survey.previous and survey.assigned) or survey.grouped_by or survey.moves_copies:
         return
-    changed = [change.old for change in update.changes if change.kind == CHANGED and change.old]
-    for old in [*changed, *survey.previous.renamed.values()]:
+    changed = (change.old for change in update.changes if change.kind == CHANGED and change.old)
+    for old in chain(changed, (old for _, old in survey.previous.renamed.items())):
         if any(source.examples and source.name != old.name for source in old.sources):
             raise UsageError(
                 f"{old.name} has changed, and its records cannot be kept in their splits, as a "
@@ -155,18 +164,17 @@ def _gone_by_ledger(previous: Previous, survey: Survey) -> Iterator[Change]:
     def key(split: str, name: str) -> tuple[str, str]:
         return ("" if survey.assigned else split), name
 
-    present = {key(item.split, item.name) for item in survey.listing.inputs}
+    present = DiskDict((key(item.split, item.name), None) for item in survey.listing.inputs)
     for old in previous.inputs:
         names = old.name, old.name.rpartition("#")[0]
-        if old.examples and present.isdisjoint(key(old.split, name) for name in names):
+        if old.examples and not any(key(old.split, name) in present for name in names):
             yield Change(GONE, old.split, old.name, old)
 
 
 def _compare(previous: Previous, survey: Survey) -> Update:
-    items = {(item.split, item.name): item for item in survey.listing.inputs}
     update = Update()
     for change in previous.compare(survey.listing, by_name=bool(survey.assigned)):
-        old, item = change.old, items.get((change.split, change.name))
+        old, item = change.old, change.item
         if change.kind != SAME:
             # What is not read, before or after, changes the ledger alone. The header shows that.
             if item or (old and not old.skipped):
@@ -193,10 +201,11 @@ def _leave_out_damaged(update: Update, previous: Previous, *, is_shuffled: bool)
                 lost.append((split, *rows))
     if lost and is_shuffled:
         update.why_all = f"{update.damaged[0]} is damaged"
-    for key, old in list(update.kept.items()) if lost else ():
-        if any(
-            source.split == split and source.first < stop and start < source.first + source.examples
-            for source in old.sources
-            for split, start, stop in lost
-        ):
-            del update.kept[key]
+    if lost:
+        update.forget(
+            lambda old: any(
+                each.split == split and each.first < stop and start < each.first + each.examples
+                for each in old.sources
+                for split, start, stop in lost
+            )
+        )

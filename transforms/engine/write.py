@@ -24,6 +24,7 @@ from transforms.engine.small_batches import in_global_window
 from transforms.engine.survey import Survey
 from transforms.engine.task import write_batch
 from transforms.engine.update import Update, check_records_can_move, check_removal, plan_update
+from transforms.inputs.input import has_streams
 from transforms.inputs.splits import SOURCE, Splitter, parse_shares
 from transforms.read.reader import Reader
 from transforms.settings import check_at_least, describe, library_versions
@@ -291,6 +292,8 @@ class WriteShards(beam.PTransform):
         old_examples = dict(previous.examples()) if previous else {}
         splits = {*(survey.splits if survey else ()), *(old_examples if appends else ())}
         warnings = survey.warnings() if survey and survey.splits else {}
+        is_limited = self.skip_examples or self.max_examples or self.max_sources
+        is_fresh = survey and not (previous or is_limited or has_streams(survey.listing.inputs))
         return Context(
             out=Folder(str(self.out)),
             token=token,
@@ -315,6 +318,7 @@ class WriteShards(beam.PTransform):
             old_examples={} if self.allow_removal or appends else old_examples,
             warnings=warnings,
             appends=appends,
+            has_ledger_parts=bool(is_fresh),
         )
 
 

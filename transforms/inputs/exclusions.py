@@ -2,20 +2,21 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from fnmatch import translate
-from itertools import chain
-from operator import itemgetter
+from itertools import chain, groupby
 
 from shardmill.errors import UsageError
 from shardmill.ledger import FILTERED, Entry
 from transforms.inputs.input import Input
 from transforms.inputs.listing import Listing
+from transforms.spill import Spool, sort
 
 # It quotes no pattern, so that any way to name the same files gives the same dataset.
 EXCLUDED = "left out by --exclude"
 
-_File = tuple[str, str]  # a split and a name
+_File = Input | Entry  # both begin with a split and a name
+_Test = Callable[[_File], object]
 
 
 def as_patterns(exclude: str | Iterable[str]) -> tuple[str, ...]:
@@ -34,18 +35,22 @@ class Exclusions:
         self._patterns = patterns
         self._unmatched = dict.fromkeys(patterns)
 
-    def sift(self, inputs: list[Input]) -> tuple[list[Input], list[Entry]]:
+    def sift(self, inputs: Sequence[Input]) -> tuple[Sequence[Input], Sequence[Entry]]:
         """The inputs that stay, and the ledger's entries for the others."""
-        if not self._patterns:
+        if not (tests := self._tests(inputs)):
             return inputs, []
-        out = self._matching({(item.split, item.name) for item in inputs})
-        kept = [item for item in inputs if (item.split, item.name) not in out]
-        return kept, [Entry(split, name, FILTERED, 0, EXCLUDED) for split, name in sorted(out)]
+        kept, out = Spool[Input](), Spool[Entry]()
+        for item in inputs:
+            if any(test(item) for test in tests):
+                out.append(Entry(item.split, item.name, FILTERED, 0, EXCLUDED))
+            else:
+                kept.append(item)
+        return kept, Spool(entry for entry, _ in groupby(sort(out)))
 
     def check(self, listing: Listing) -> None:
         """Refuses a pattern that matched nothing: a typo would let in what should stay out."""
         if self._unmatched:  # to name a file that is ignored anyway is no mistake
-            self._matching({(entry.split, entry.source) for entry in listing.unread})
+            self._tests(listing.unread)
         names = chain((i.name for i in listing.inputs), (e.source for e in listing.unread))
         if pattern := next(iter(self._unmatched), None):
             hint = " It takes whole files, not records." if re.search(r"#\d+$", pattern) else ""
@@ -62,22 +67,23 @@ class Exclusions:
         if not listing.inputs and any(entry.reason == EXCLUDED for entry in listing.unread):
             raise UsageError("--exclude leaves no input")
 
-    def _matching(self, files: set[_File]) -> set[_File]:
-        found: set[_File] = set()
+    def _tests(self, files: Sequence[_File]) -> list[_Test]:
+        """For each pattern, the first way to read it by which it matches any of the files."""
+        tests = []
         for pattern in self._patterns:
-            # A pattern that matches no name may start with a split, as in test/cat/1.jpg.
-            some = _select(pattern, files, itemgetter(1)) or _select(pattern, files, "/".join)
-            if some:
+            if test := next((t for t in _readings(pattern) if any(map(t, files))), None):
                 self._unmatched.pop(pattern, None)
-                found.update(some)
-        return found
+                tests.append(test)
+        return tests
 
 
-def _select(pattern: str, files: set[_File], path_of: Callable[[_File], str]) -> list[_File]:
+def _readings(pattern: str) -> Iterator[_Test]:
     matches = _matcher(pattern)
-    # A name that exists is meant literally, even "take[1].wav".
-    exact = [file for file in files if path_of(file) == pattern]
-    return exact or [file for file in files if matches(path_of(file))]
+    yield lambda file: file[1] == pattern  # a name that exists is meant literally: "take[1].wav"
+    yield lambda file: matches(file[1])
+    # A pattern that matches no name may start with a split, as in test/cat/1.jpg.
+    yield lambda file: f"{file[0]}/{file[1]}" == pattern
+    yield lambda file: matches(f"{file[0]}/{file[1]}")
 
 
 def _matcher(pattern: str) -> Callable[[str], object]:

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import xxhash
 
 from shardmill.manifest import fingerprint
 from transforms.inputs.shares import Share
+from transforms.spill import DiskDict, sort
 
 _MAX_TASKS = 128  # until they have reached their largest size
 _TASK_BYTES = 256 << 10, 128 << 20
@@ -58,6 +60,7 @@ class Input(NamedTuple):
     facts: str = ""  # JSON of what other files say of it, such as its transcript
     cited_at: str = ""  # where they say so, for messages; it changes no rows
     sidecars: "tuple[tuple[str, Input], ...]" = ()  # its companion files, by column
+    group: str = ""  # under --split, unless the group is its name
 
     @property
     def full_revision(self) -> str:
@@ -73,10 +76,10 @@ class Input(NamedTuple):
 
     @staticmethod
     def from_json(fields: Any) -> "Input":
-        item = Input(*fields)
-        item = item._replace(sidecars=tuple((n, Input.from_json(s)) for n, s in item.sidecars))
-        item = item._replace(share=Share(*item.share)) if item.share else item
-        return item._replace(member=Member.from_json(item.member)) if item.member else item
+        *stored, member, problem, share, facts, cited_at, sidecars, group = fields
+        member, share = member and Member.from_json(member), share and Share(*share)
+        sidecars = tuple([(name, Input.from_json(sidecar)) for name, sidecar in sidecars])
+        return Input._make((*stored, member, problem, share, facts, cited_at, sidecars, group))
 
 
 class Part(NamedTuple):
@@ -142,8 +145,12 @@ def plan_tasks(
     total = sum(item.size + _FILE_COST for item in inputs)
     target = task_bytes(total)
     pass_target = max(_round_down(total // _PASSES_WANTED), _MIN_PASS_BYTES)
+    is_in_order = not has_streams(inputs)
 
     def groups(items: Iterable[Input]) -> Iterator[tuple[Part, ...]]:
+        if is_in_order:
+            yield from _group((p for item in items for p in _cut(item, cut_at, target)), target)
+            return
         for is_long, runs in groupby(_runs(items), key=lambda run: _reach(run) > target):
             if is_long:
                 for run in runs:
@@ -154,11 +161,26 @@ def plan_tasks(
 
     for _, members in groupby(inputs, key=lambda item: item.split):
         for group in groups(members):
-            content = [  # all but the URLs
-                (item._replace(url="", revision=item.full_revision, cited_at="", sidecars=()), *at)
-                for item, *at in group
+            content = [  # all that decides the rows, and so not the URLs
+                (
+                    i.split,
+                    i.name,
+                    i.size,
+                    i.full_revision,
+                    i.member,
+                    i.problem,
+                    i.share,
+                    i.facts,
+                    at,
+                )
+                for i, *at in group
             ]
             yield Task(fingerprint([recipe, content]), group)
+
+
+def has_streams(inputs: Iterable[Input]) -> bool:
+    """Whether any lies in a compressed stream, so that tasks do not follow the inputs' order."""
+    return any(item.is_streamed for item in inputs if item.member)
 
 
 def sidecars_digest(digests: Mapping[str, str | None]) -> str:
@@ -198,17 +220,17 @@ def _round_down(size: int) -> int:
 
 def _runs(inputs: Iterable[Input]) -> Iterator[list[Input]]:
     """Each input alone, but the members of a stream together, as they lie in it."""
-    streams: dict[tuple[str, Member], list[Input]] = {}
-    order: list[Input | list[Input]] = []
-    for item in inputs:
-        if item.member and item.is_streamed:
-            run = streams.setdefault((item.url, item.member.layers[0]), [])
-            if not run:
-                order.append(run)
-            run.append(item)
-        else:
-            order.append(item)
-    return (sorted(run, key=_place) if isinstance(run, list) else [run] for run in order)
+    firsts: DiskDict[tuple[str, Member], int] = DiskDict()  # each stream's place among the inputs
+
+    def placed() -> Iterator[tuple[int, Input]]:
+        for number, item in enumerate(inputs):
+            if item.member and item.is_streamed:
+                yield firsts.setdefault((item.url, item.member.layers[0]), number), item
+            else:
+                yield number, item
+
+    for _, run in groupby(sort(placed(), itemgetter(0)), itemgetter(0)):
+        yield sorted(map(itemgetter(1), run), key=_place)
 
 
 def _place(item: Input) -> list[int]:

@@ -1,14 +1,17 @@
 """From INPUT arguments to a sorted list of named inputs."""
 
 import os
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, islice, pairwise
 from operator import attrgetter
 
+import xxhash
+
 from shardmill.errors import UsageError
-from shardmill.ledger import IGNORED, NOT_READ, Entry
+from shardmill.ledger import IGNORED, NOT_READ, Entry, encode_entry
 from shardmill.manifest import SPLIT_NAME
 from shardmill.storage import Location
 from transforms.inputs.input import Input
@@ -25,6 +28,7 @@ from transforms.inputs.roots import Root, resolve
 from transforms.inputs.sidecars import SidecarFinder
 from transforms.inputs.split_folders import TRAIN, describes_corpus, splits_in_names
 from transforms.inputs.unpacked_copies import check_no_unpacked_copies
+from transforms.spill import DiskDict, Spool, sort
 
 Inputs = Location | Sequence[Location] | Mapping[str, Location | Sequence[Location]]
 
@@ -42,23 +46,54 @@ class Listing:
         warnings: Counts for the summary, by a phrase that can follow the number.
     """
 
-    inputs: list[Input] = field(default_factory=list)
-    unread: list[Entry] = field(default_factory=list)
+    inputs: Sequence[Input] = ()
+    unread: Spool[Entry] = field(default_factory=Spool)
     split_folders: dict[str, str] = field(default_factory=dict)
     warnings: dict[str, int] = field(default_factory=dict)
 
+    def splits(self) -> list[str]:
+        """Those that have inputs."""
+        splits, at = [], 0
+        while at < len(self.inputs):
+            splits.append(self.inputs[at].split)
+            at = bisect_right(self.inputs, splits[-1], at, key=attrgetter("split"))
+        return splits
+
+    def unread_id(self) -> str:
+        """Hash of `unread`."""
+        digest = xxhash.xxh3_128()
+        for entry in self.unread:
+            digest.update(encode_entry(entry))
+        return digest.hexdigest()
+
+    def keep(self, items: Iterable[Input | Entry]) -> None:
+        """Replaces the inputs with those among the items. The entries are added to `unread`."""
+        inputs: Spool[Input] = Spool()
+        for item in items:
+            if isinstance(item, Entry):
+                self.unread.append(item)
+            else:
+                inputs.append(item)
+        self.inputs = inputs
+
+    def sort(self) -> None:
+        self.inputs = Spool(sort(self.inputs, attrgetter("split", "name")))
+
     def set_aside(self, entries: Sequence[Entry]) -> None:
         """Replaces inputs with the entries that say why they are not read."""
-        if names := {(entry.split, entry.source) for entry in entries}:
-            self.inputs = [item for item in self.inputs if (item.split, item.name) not in names]
-            self.unread += entries
+        if entries:
+            names = DiskDict((entry[:2], None) for entry in entries)
+            self.keep(item for item in self.inputs if item[:2] not in names)
+            self.unread.extend(entries)
 
     def limit(self, max_files: int | None) -> None:
         """Keeps the first `max_files` inputs of each split."""
         if max_files:
-            splits = groupby(self.inputs, attrgetter("split"))
-            past = [item for _, items in splits for item in islice(items, max_files, None)]
-            self.set_aside([Entry(i.split, i.name, NOT_READ, 0, "past --max-files") for i in past])
+            self.keep(
+                item if n < max_files else Entry(split, item.name, NOT_READ, 0, "past --max-files")
+                for split, items in groupby(self.inputs, attrgetter("split"))
+                for n, item in enumerate(items)
+            )
 
 
 def check_split_name(split: str) -> None:
@@ -105,7 +140,7 @@ def list_inputs(
     max_files: int | None,
     max_expansion: int,
     out: str | None = None,
-    arrange: Callable[[list[Input]], Iterable[Input | Entry]] = iter,
+    arrange: Callable[[Sequence[Input]], Iterable[Input | Entry]] = iter,
     split_folders: bool = True,
     combine: Callable[[list[Reached]], list[Reached]] = list,
     finder: SidecarFinder | None = None,
@@ -143,21 +178,17 @@ def list_inputs(
         listing.split_folders = {path: folders[path].split for path in sorted(folders)}
     assigned = assign(groups)
     listing.unread = assigned.ignored
-    for item in arrange(assigned.inputs):
-        if isinstance(item, Entry):
-            listing.unread.append(item)
-        else:
-            listing.inputs.append(item)
+    listing.keep(arrange(assigned.inputs))
     # After `arrange`, so that --exclude is a remedy.
     if finder:
         listing.inputs, lacking = finder.sift(listing.inputs)
-        listing.unread += lacking
+        listing.unread.extend(lacking)
         listing.warnings |= Counter(f"files left out, {entry.reason}" for entry in lacking)
     check_no_unpacked_copies(listing.inputs)
     _check_assigned(listing, assigned)
     if split_folders and not listing.split_folders and not names_splits(inputs):
         _split_by_names(listing, {root.url for root in roots[TRAIN] if root.is_file})
-    listing.inputs.sort(key=attrgetter("split", "name"))
+    listing.sort()
     for a, b in pairwise(listing.inputs):
         if a.name == b.name and a.split == b.split:
             raise UsageError(f"{a.url} and {b.url} would both be called {a.name}; rename one")
@@ -196,8 +227,8 @@ def _check_assigned(listing: Listing, assigned: Assigned) -> None:
                     f"{item.name} would be in two splits: in {a.split} through {a.location}, and "
                     f"in {b.split} through {b.location}. Narrow one of them, or --exclude the file."
                 )
-    strays = [i for i in listing.inputs if (i.url, i.member) in assigned.strays and not i.problem]
-    _refuse_strays([item.name for item in strays], listing.split_folders)
+    strays = (i for i in listing.inputs if (i.url, i.member) in assigned.strays and not i.problem)
+    _refuse_strays(Spool(item.name for item in strays), listing.split_folders)
 
 
 def _split_by_names(listing: Listing, outright: Collection[str]) -> None:
@@ -207,26 +238,27 @@ def _split_by_names(listing: Listing, outright: Collection[str]) -> None:
         return
     # A shell turns corpus/*/*.wav into files, whose names lack their folders.
     by_url = all(item.url in outright and not item.member for item in items)
-    splits = splits_in_names([item.url if by_url else item.name for item in items])
+    splits = splits_in_names(Spool(item.url if by_url else item.name for item in items))
     if not splits:
         return
-    listing.inputs, strays = [], []
+    inputs, strays = Spool[Input](), Spool[str]()
     for item, split in zip(items, splits, strict=True):
         if split and split not in listing.split_folders.values():
             listing.split_folders[item.name] = split
         if split or item.problem:
-            listing.inputs.append(item._replace(split=split or TRAIN))
+            inputs.append(item._replace(split=split or TRAIN))
         elif describes_corpus(item.name):
             listing.unread.append(Entry(TRAIN, item.name, IGNORED, 0, BESIDE_SPLITS))
         else:
             strays.append(item.name)
+    listing.inputs = inputs
     _refuse_strays(strays, listing.split_folders)
 
 
 def _refuse_strays(names: Sequence[str], split_folders: Iterable[str]) -> None:
     if names:
         found = ", ".join(islice(split_folders, 6))
-        more = f" and {len(names) - 1:,} more files are" if names[1:] else " is"
+        more = f" and {len(names) - 1:,} more files are" if len(names) > 1 else " is"
         raise UsageError(
             f"INPUT has its own splits ({found}), but {min(names)}{more} in none of them.\n"
             "Leave out the rest with --exclude, name each split as in train=FOLDER test=FOLDER, "

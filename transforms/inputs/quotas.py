@@ -1,12 +1,15 @@
 """Exact sizes for splits: how many groups of each class each split gets. Pure functions."""
 
 import heapq
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping
+from itertools import chain, groupby, repeat
 from math import ceil
+from operator import itemgetter
 
 from transforms.inputs.shares import position
 from transforms.inputs.split_folders import TRAIN
+from transforms.spill import DiskDict, sort
 
 
 def fill_quotas(
@@ -14,7 +17,7 @@ def fill_quotas(
     fixed: Mapping[str, str],
     sizes: Mapping[str, float],
     seed: int,
-) -> dict[str, str]:
+) -> Mapping[str, str]:
     """Gives a split to each group that has none, so that every class is divided in the same way.
 
     Args:
@@ -30,19 +33,17 @@ def fill_quotas(
         >>> sorted(splits[group] for group in "ab")
         ['test', 'train']
     """
-    members = Counter(classes.values())
-    free: dict[str, list[str]] = defaultdict(list)
-    for group in sorted(classes.keys() - fixed.keys(), key=lambda g: (position(seed, g), g)):
-        free[classes[group]].append(group)
+    members = Counter(name for _, name in classes.items())
+    total, left = members.total(), members.copy()  # the groups of each class without a split
     # How many more groups of a class a split should have.
-    wanted = {(c, s): n * sizes[s] / len(classes) for c, n in members.items() for s in sizes}
+    wanted = {(c, s): n * sizes[s] / total for c, n in members.items() for s in sizes}
     room = {split: ceil(round(size, 6)) for split, size in sizes.items()}
     for group, split in fixed.items():
+        left[classes[group]] -= 1
         if split in sizes:
             wanted[classes[group], split] -= 1
             room[split] -= 1
-    has_rest = round(sum(sizes.values())) < len(classes)
-    left = Counter({name: len(groups) for name, groups in free.items()})
+    has_rest = round(sum(sizes.values())) < total
     counts: Counter[tuple[str, str]] = Counter()
 
     def give(name: str, split: str) -> None:
@@ -59,10 +60,11 @@ def fill_quotas(
         if left[name] and room[split] > 0 and (has_rest or wanted[name, split] > 1e-9):
             give(name, split)
             heapq.heappush(queue, (-wanted[name, split], tie, (name, split)))
-    assigned: dict[str, str] = {}
-    for name, groups in free.items():
+    assigned: DiskDict[str, str] = DiskDict()
+    free = ((name, position(seed, g), g) for g, name in classes.items() if g not in fixed)
+    for name, groups in groupby(sort(free), itemgetter(0)):
         while left[name] and not has_rest:
             give(name, max((wanted[name, split], split) for split in sizes)[1])
-        splits = [split for split in sizes for _ in range(counts[name, split])]
-        assigned.update(zip(groups, splits + [TRAIN] * left[name], strict=True))
+        splits = chain(*(repeat(s, counts[name, s]) for s in sizes), repeat(TRAIN, left[name]))
+        assigned.update(zip(map(itemgetter(2), groups), splits, strict=True))
     return assigned

@@ -3,8 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache
 from itertools import chain, repeat
+from typing import Any
 
 from shardmill.errors import UsageError
 from shardmill.ledger import IGNORED, Entry
@@ -17,6 +18,7 @@ from transforms.inputs.split_folders import (
     describes_corpus,
     find_split_folders,
 )
+from transforms.spill import DiskDict, Spool, repeated_hashes, sort
 
 FileId = tuple[str, Member | None]  # the same by whichever way a file is reached
 IS_SIDECAR = "it is a sidecar"
@@ -33,14 +35,13 @@ class Reached:
     prefix: str = ""  # of all its names
     is_stray: bool = False  # it is beside the split folders, and in none of them
     root: Root | None = None  # what `location` points to
-    files: list[Input] = field(default_factory=list)
-    links: list[Input] = field(default_factory=list)
-    ignored: list[tuple[FileId | None, Entry]] = field(default_factory=list)
+    files: Spool[Input] = field(default_factory=Spool)
+    links: Spool[Input] = field(default_factory=Spool)
+    ignored: Spool[tuple[FileId | None, Entry]] = field(default_factory=Spool)
 
-    @cached_property
-    def ids(self) -> set[FileId]:
-        """The identities of its files, whether or not a link led to them."""
-        return {(item.url, item.member) for item in chain(self.files, self.links)}
+    def inputs(self) -> Iterator[Input]:
+        """Its files, whether or not a link led to them."""
+        return chain(self.files, self.links)
 
 
 def reach(
@@ -53,15 +54,15 @@ def reach(
 ) -> Iterator[Reached]:
     """Lists and names one split's INPUTs. `roots` gives each one's `location` and `is_named`."""
     prefixes = name_prefixes(list(roots))
-    in_folders: set[str] = set()
-    has_files = any(root.is_file for root in roots)
+    outright = {prefixes[r] + printable(r.url.split("/")[-1]) for r in roots if r.is_file}
+    in_folders: set[str] = set()  # of those names
     for root in sorted(roots):  # folders first
         prefix = prefixes[root]
         found = Reached(split, *roots[root], prefix, root=root)
         files: Iterable[Candidate] = candidates(root, extensions, max_expansion, out)
         sidecars: Iterator[Sidecars] = repeat(())
         if finder:
-            files = list(files)
+            files = Spool(files)
             sidecars = finder.pair(root, files)
         for (file, member, reason), own in zip(files, sidecars, strict=False):
             name = prefix + printable(file.path)
@@ -76,37 +77,43 @@ def reach(
                 (found.links if file.linked else found.files).append(item)
         if not found.files and not found.links:
             raise _nothing_found(found, extensions)
-        if has_files and not root.is_file:
-            in_folders.update(item.name for item in chain(found.files, found.links))
+        if outright and not root.is_file:
+            in_folders.update(i.name for i in found.inputs() if i.name in outright)
         yield found
 
 
 def ignore_sidecars(group: Reached, finder: SidecarFinder) -> None:
     """Takes the sidecars out of a group's files, and says in the ledger what they are."""
-    group.ignored = [
-        (
-            file_id,
-            entry._replace(reason=IS_SIDECAR) if file_id and finder.is_sidecar(*file_id) else entry,
-        )
-        for file_id, entry in group.ignored
-    ]
-    for items in (group.files, group.links):
-        group.ignored += [
-            ((item.url, item.member), Entry(item.split, item.name, IGNORED, 0, IS_SIDECAR))
-            for item in items
-            if finder.is_sidecar(item.url, item.member)
-        ]
-        items[:] = [item for item in items if not finder.is_sidecar(item.url, item.member)]
+    if not finder.has_found():
+        return
+    ignored: Spool[tuple[FileId | None, Entry]] = Spool(
+        (where, entry._replace(reason=IS_SIDECAR) if where and finder.is_sidecar(*where) else entry)
+        for where, entry in group.ignored
+    )
+
+    def others(items: Iterable[Input]) -> Iterator[Input]:
+        for item in items:
+            if finder.is_sidecar(*(where := (item.url, item.member))):
+                ignored.append((where, Entry(item.split, item.name, IGNORED, 0, IS_SIDECAR)))
+            else:
+                yield item
+
+    group.files, group.links = Spool(others(group.files)), Spool(others(group.links))
+    group.ignored = ignored
 
 
 def by_split_folder(groups: Sequence[Reached]) -> tuple[list[Reached], dict[str, SplitFolder]]:
     """Divides the INPUTs that name no split by the split folders in them, if there are any."""
     named = [group for group in groups if group.is_named]
     unnamed = [group for group in groups if not group.is_named]
-    taken = set().union(*(group.ids for group in named)) if unnamed else set()
-    items = [item for group in unnamed for item in chain(group.files, group.links)]
-    items = [item for item in items if (item.url, item.member) not in taken] if taken else items
-    paths = [item.name for item in items if not item.problem]
+    shared = _shared_files(groups) if named and unnamed else {}
+    taken = set().union(*(shared.get(group, ()) for group in named))
+
+    def items() -> Iterator[Input]:
+        found = chain.from_iterable(group.inputs() for group in unnamed)
+        return (item for item in found if (item.url, item.member) not in taken) if taken else found
+
+    paths = Spool(item.name for item in items() if not item.problem)
     folders = find_split_folders(paths, {g.prefix for g in unnamed}, {g.split for g in named})
     if not folders:
         return list(groups), {}
@@ -121,7 +128,13 @@ def by_split_folder(groups: Sequence[Reached]) -> tuple[list[Reached], dict[str,
         return (path, folders[path].prefix + below) if path in folders else ("", name)
 
     # A stray needs a name of its own, or --exclude could not single it out.
-    tops = {name.partition("/")[0] for path, name in map(place, (i.name for i in items)) if path}
+    names = chain(
+        (item.name for group in unnamed for item in group.inputs()),
+        (entry.source for group in unnamed for _, entry in group.ignored),
+    )
+    strays = {name.partition("/")[0] for path, name in map(place, names) if not path}
+    placed = map(place, (item.name for item in items() if strays))
+    tops = strays.intersection(name.partition("/")[0] for path, name in placed if path)
 
     def divide(group: Reached) -> Iterator[Reached]:
         parts = {"": Reached(stray_split, group.location, False, is_stray=True)}
@@ -156,9 +169,9 @@ def by_split_folder(groups: Sequence[Reached]) -> tuple[list[Reached], dict[str,
 class Assigned:
     """The result of `assign`: each file once, except those in `disputed`."""
 
-    inputs: list[Input] = field(default_factory=list)
-    ignored: list[Entry] = field(default_factory=list)
-    strays: set[FileId] = field(default_factory=set)  # beside the split folders
+    inputs: Spool[Input] = field(default_factory=Spool)
+    ignored: Spool[Entry] = field(default_factory=Spool)
+    strays: DiskDict[FileId, None] = field(default_factory=DiskDict)  # beside the split folders
     # The files that stay in two splits, as neither names them more closely.
     disputed: dict[FileId, tuple[Reached, Reached]] = field(default_factory=dict)
 
@@ -167,47 +180,66 @@ def assign(groups: Sequence[Reached]) -> Assigned:
     """Takes each file once: in the split that names it most closely, under its first name there."""
     if len(groups) == 1 and not groups[0].links and not groups[0].is_stray:
         # The usual case, in which no file can have been reached twice.
-        return Assigned(groups[0].files, sorted(entry for _, entry in groups[0].ignored))
-    result = Assigned()
-    lost = _losses(groups, result.disputed)
-    first: dict[str, dict[FileId, Input]] = defaultdict(dict)
+        return Assigned(groups[0].files, Spool(sort(entry for _, entry in groups[0].ignored)))
+    result, shared = Assigned(), _shared_files(groups)
+    lost = _losses(shared, result.disputed)
+    first: dict[str, dict[FileId, Input]] = defaultdict(dict)  # of the shared files, by split
+    again: set[Entry] = set()
     for group in sorted(groups, key=lambda group: group.is_stray):
         taken, others = first[group.split], lost.get(group, {})
         for is_link, items in enumerate((group.files, group.links)):
             for item in items:
-                file_id = item.url, item.member
+                file_id, reason = (item.url, item.member), ""
+                twin = taken.get(file_id)
                 if file_id in others:
-                    if is_link or group.is_stray:
-                        reason = f"the same file is in {others[file_id]}"
-                        result.ignored.append(Entry(item.split, item.name, IGNORED, 0, reason))
-                elif (twin := taken.setdefault(file_id, item)) is item:
+                    reason = f"the same file is in {others[file_id]}"
+                elif not twin:
+                    result.inputs.append(item)
+                    if file_id in shared[group]:
+                        taken[file_id] = item
                     if group.is_stray:
-                        result.strays.add(file_id)
-                elif (is_link or group.is_stray) and twin.name != item.name:
+                        result.strays[file_id] = None
+                elif twin.name != item.name:
                     reason = f"the same file as {twin.name}"
-                    result.ignored.append(Entry(item.split, item.name, IGNORED, 0, reason))
-    result.inputs = [item for taken in first.values() for item in taken.values()]
-    ignored: dict[object, Entry] = {}
+                if reason and (is_link or group.is_stray):
+                    again.add(Entry(item.split, item.name, IGNORED, 0, reason))
+    ignored: DiskDict[object, Entry] = DiskDict()
     for group in groups:
         for where, entry in group.ignored:
             if not any(where in taken for taken in first.values()):
                 ignored.setdefault((entry.split, where or entry.source), entry)
-    result.ignored = sorted([*dict.fromkeys(result.ignored), *ignored.values()])
+    result.ignored = Spool(sort(chain(again, (entry for _, entry in ignored.items()))))
     return result
 
 
+def _shared_files(groups: Sequence[Reached]) -> dict[Reached, set[Any]]:
+    """Each group's files that are reached more than once. The group itself stands for the others.
+
+    So the sets are small, and compare as those of all files would.
+    """
+    read = ((item.url, item.member) for group in groups for item in group.inputs())
+    ignored = (where for group in groups for where, _ in group.ignored if where)
+    repeated = repeated_hashes(chain(read, ignored))
+
+    def files(group: Reached) -> set[Any]:
+        ids = ((item.url, item.member) for item in group.inputs())
+        return {file_id if hash(file_id) in repeated else group for file_id in ids}
+
+    return {group: files(group) for group in groups}
+
+
 def _losses(
-    groups: Sequence[Reached], disputed: dict[FileId, tuple[Reached, Reached]]
+    ids: Mapping[Reached, set[Any]], disputed: dict[FileId, tuple[Reached, Reached]]
 ) -> dict[Reached, dict[FileId, str]]:
     """For each group, the files that go to another split, with that split. Fills `disputed`."""
-    splits = {group.split for group in groups}
+    splits = {group.split for group in ids}
     if len(splits) == 1:
         return {}
-    of_split = {s: set().union(*(g.ids for g in groups if g.split == s)) for s in splits}
+    of_split = {s: set().union(*(ids[g] for g in ids if g.split == s)) for s in splits}
     shared = {i for a in splits for b in splits if a < b for i in of_split[a] & of_split[b]}
     claims: dict[FileId, list[Reached]] = defaultdict(list)
-    for group in groups:
-        for file_id in group.ids & shared:
+    for group in ids:
+        for file_id in ids[group] & shared:
             claims[file_id].append(group)
 
     @cache
@@ -219,8 +251,8 @@ def _losses(
         """An INPUT is closer than another if it takes only some of the other's files."""
         if a.is_stray or b.is_stray:
             return not a.is_stray
-        if a.ids != b.ids:
-            return a.ids < b.ids
+        if ids[a] != ids[b]:
+            return ids[a] < ids[b]
         if a.is_named != b.is_named:
             return a.is_named
         return split_is_within(a.split, b.split)

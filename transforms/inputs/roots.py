@@ -4,7 +4,7 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
@@ -17,6 +17,7 @@ from transforms.inputs.fetch import fetch, is_download
 from transforms.inputs.globs import WILDCARD, Glob
 from transforms.inputs.input import Member
 from transforms.inputs.walk import Found
+from transforms.spill import Spool, sort
 
 _TFRECORD_NAME = re.compile(
     r"([._]tfrecords?(-\d+(-of-\d+)?)?|(^[^.]*|\.records?)-\d+-of-\d+)(\.gz)?$", re.IGNORECASE
@@ -73,17 +74,17 @@ def candidates(
 
     Files come in the order of their paths, and those reached through a link come last.
     """
+    found: Iterable[Found]
     if root.is_file:
-        files = [walk.look_at(root.url, posixpath.basename(root.url))]
+        found = [walk.look_at(root.url, posixpath.basename(root.url))]
     elif root.pattern:
         glob = Glob(root.pattern)
         start = WILDCARD.split(root.pattern[0])[0]
-        found = walk.walk(root.url, glob.may_match_below, out, start)
-        files = [file for file in found if glob.matches(file.path)]
+        below = walk.walk(root.url, glob.may_match_below, out, start)
+        found = (file for file in below if glob.matches(file.path))
     else:
-        files = list(walk.walk(root.url, lambda path: True, out))
-    files.sort(key=attrgetter("path"), reverse=True)
-    files.sort(key=attrgetter("linked"), reverse=True)
+        found = walk.walk(root.url, lambda path: True, out)
+    files = Spool(sort(found, attrgetter("linked", "path")))
 
     def is_archive(file: Found) -> bool:
         if file.ignored or file.problem:
@@ -95,12 +96,11 @@ def candidates(
 
     wanted = _wanted_extensions(root, extensions)
     closed = [extension for extension in extensions or () if is_archive_name(f"x{extension}")]
-    possible = (file for file in reversed(files) if root.is_file or is_archive_name(file.path))
+    possible = (file for file in files if root.is_file or is_archive_name(file.path))
     to_open = {file.path: file for file in possible if is_archive(file)}
     list_members = partial(archives.members, max_expansion=max_expansion, closed=closed)
     directories = Folder(root.url).map(list_members, to_open.values())
-    while files:
-        file = files.pop()  # so that a million files are not held twice
+    for file in files:
         if file.path in to_open:
             for member, place in next(directories):
                 inner = member.path.removeprefix(f"{file.path}/")

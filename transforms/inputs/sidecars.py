@@ -5,6 +5,7 @@ import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby, repeat, zip_longest
 
 from shardmill.errors import UsageError
 from shardmill.ledger import FILTERED, Entry
@@ -13,6 +14,7 @@ from transforms.inputs.archive_names import is_archive_name
 from transforms.inputs.input import IN_TAR, Input, Member
 from transforms.inputs.roots import Root, printable
 from transforms.inputs.walk import Found
+from transforms.spill import DiskDict, Spool
 
 Patterns = Mapping[str, str] | Sequence[str] | str
 Sidecars = tuple[tuple[str, Input], ...]
@@ -63,9 +65,10 @@ class SidecarFinder:
         self._webdataset = webdataset
         self._max_expansion = max_expansion
         self._required = set(patterns)
-        self._folders: dict[str, dict[str, Input]] = {}  # by URL, then by the file's name
-        self._listed: list[str] = []  # the URLs below which every file is in `_folders`
-        self._found: set[tuple[str, Member | None]] = set()
+        self._files: DiskDict[tuple[str, str], Input] = DiskDict()  # by folder and name
+        self._has_files: dict[str, bool] = {}  # by the folder's URL
+        self._listed: list[str] = []  # the URLs below which every file is in `_files`
+        self._found: DiskDict[tuple[str, Member | None], None] = DiskDict()
         self._missing: dict[str, str] = {}  # one path where each sidecar was not found
 
     def pair(self, root: Root, candidates: Sequence[Candidate]) -> Iterator[Sidecars]:
@@ -76,20 +79,29 @@ class SidecarFinder:
         for file, member, _ in candidates if self._patterns else ():
             if member or not (root.is_file or root.pattern):
                 self._add(f"{base}/{file.path}", file, member)
-        named = [
+        named = Spool(
             {} if reason or file.problem else self._named(f"{base}/{file.path}", base)
-            for file, _, reason in candidates
-        ]
-        fields = self._fields(candidates) if self._webdataset else {}
-        for (file, _, _), own in zip(candidates, named, strict=True):
+            for file, _, reason in (candidates if self._patterns else ())
+        )
+        fields = DiskDict(self._fields(candidates) if self._webdataset else ())
+        if not (named or fields):
+            yield from repeat((), len(candidates))
+            return
+        for (file, _, _), own in zip_longest(candidates, named, fillvalue={}):
             yield tuple(sorted({**fields.get(file.path, {}), **own}.items()))
+
+    def has_found(self) -> bool:
+        return bool(self._found)
 
     def is_sidecar(self, url: str, member: Member | None) -> bool:
         return (url, member) in self._found
 
-    def sift(self, inputs: Iterable[Input]) -> tuple[list[Input], list[Entry]]:
+    def sift(self, inputs: Sequence[Input]) -> tuple[Sequence[Input], Sequence[Entry]]:
         """The inputs that have all their sidecars, and the ledger's entries for the others."""
-        kept, entries, owners = [], [], dict[tuple[str, Member | None], Input]()
+        if not self._required:
+            return inputs, []
+        kept, entries = Spool[Input](), Spool[Entry]()
+        owners: DiskDict[tuple[str, Member | None], Input] = DiskDict()
         for item in inputs:
             missing = self._required.difference(name for name, _ in item.sidecars)
             if missing and not item.problem:
@@ -118,9 +130,9 @@ class SidecarFinder:
         for column, pattern in self._patterns.items():
             path = _PLACEHOLDER.sub(lambda match: parts[match[1]], pattern)
             where, wanted = self._place(path, folder, posixpath.dirname(base))
-            if sidecar := self._files(where).get(wanted):
+            if sidecar := self._holds_files(where) and self._files.get((where, wanted)):
                 found[column] = sidecar
-                self._found.add((sidecar.url, sidecar.member))
+                self._found[sidecar.url, sidecar.member] = None
             else:
                 self._missing.setdefault(column, printable(f"{where}/{wanted}"))
         return found
@@ -131,7 +143,7 @@ class SidecarFinder:
         if not below or below.startswith("/") or "://" in below:
             return below or folder, name
         nearest = where = _join(folder, below)
-        while not self._files(where):
+        while not self._holds_files(where):
             folder = posixpath.dirname(folder)
             if below.startswith(".") or len(folder) < len(top) or folder.endswith((":", "/")):
                 return nearest, name
@@ -141,11 +153,11 @@ class SidecarFinder:
     def _add(self, url: str, file: Found, member: Member | None) -> None:
         folder, name = posixpath.split(url)
         if not file.ignored:
-            self._folders.setdefault(folder, {})[name] = _as_input(file, member)
+            self._files[folder, name], self._has_files[folder] = _as_input(file, member), True
 
-    def _files(self, folder: str) -> dict[str, Input]:
-        """The files directly in a folder. One outside INPUT is listed when it is first needed."""
-        if folder not in self._folders and not f"{folder}/".startswith(tuple(self._listed)):
+    def _holds_files(self, folder: str) -> bool:
+        """Whether any lie directly in it. One outside INPUT is listed when it is first needed."""
+        if folder not in self._has_files and not f"{folder}/".startswith(tuple(self._listed)):
             if archive := _archive_above(folder):
                 self._listed.append(f"{archive}/")
                 above, name = posixpath.split(archive)
@@ -157,29 +169,22 @@ class SidecarFinder:
             elif walk.is_folder(folder):
                 for file in walk.walk(folder, lambda path: False, None):
                     self._add(f"{folder}/{file.path}", file, None)
-            self._folders.setdefault(folder, {})
-        return self._folders.get(folder, {})
+            self._has_files.setdefault(folder, False)
+        return self._has_files.get(folder, False)
 
-    def _fields(self, candidates: Sequence[Candidate]) -> dict[str, dict[str, Input]]:
+    def _fields(self, candidates: Iterable[Candidate]) -> Iterator[tuple[str, dict[str, Input]]]:
         """WebDataset's fields by the path of their input: 01.txt and 01.seg.png for 01.jpg."""
-        tars: dict[str, list[Candidate]] = defaultdict(list)
-        for file, member, reason in candidates:
-            is_visible = member and not (
-                file.ignored or walk.is_hidden(file.path.rpartition("/")[2])
-            )
-            if (
-                member
-                and member.method == IN_TAR
-                and is_visible
+        in_tars = (each for each in candidates if each[1] and each[1].method == IN_TAR)
+        for _, members in groupby(in_tars, lambda each: each[0].url):
+            visible = [
+                (file, member, reason)
+                for file, member, reason in members
+                if not (file.ignored or walk.is_hidden(file.path.rpartition("/")[2]))
                 and not self.is_sidecar(file.url, member)
-            ):
-                tars[file.url].append((file, member, reason))
-        found = {}
-        for members in tars.values():
-            for path, fields in _samples(members, self._required):
-                found[path] = fields
-                self._found.update((each.url, each.member) for each in fields.values())
-        return found
+            ]
+            for path, fields in _samples(visible, self._required):
+                self._found.update(((each.url, each.member), None) for each in fields.values())
+                yield path, fields
 
 
 def _samples(

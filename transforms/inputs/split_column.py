@@ -10,6 +10,7 @@ from transforms.inputs.listing import Listing
 from transforms.inputs.shares import Share
 from transforms.inputs.split_folders import TRAIN, split_in_name, split_of_names
 from transforms.read.reader import Reader
+from transforms.spill import Spool
 from transforms.step import Step
 
 _COLUMN = "split"
@@ -45,9 +46,9 @@ def move_to_splits(listing: Listing, cells_of: Cells) -> bool:
         for split in set(own):
             yield item._replace(split=split, share=Share.of([each == split for each in own]))
 
-    listing.inputs = [each for item in listing.inputs for each in placed(item)]
-    listing.inputs.sort(key=lambda item: item.split)
-    listing.unread = [entry._replace(split=rest) for entry in listing.unread]
+    listing.keep(each for item in listing.inputs for each in placed(item))
+    listing.sort()
+    listing.unread = Spool(entry._replace(split=rest) for entry in listing.unread)
     return True
 
 

@@ -3,10 +3,11 @@
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from transforms.inputs.archive_names import as_folder
+from transforms.spill import Spool
 
 TRAIN = "train"
 
@@ -75,7 +76,7 @@ def find_split_folders(
     return _with_prefixes([top], other_splits) if is_held_out else {}
 
 
-def splits_in_names(paths: Sequence[str]) -> list[str | None] | None:
+def splits_in_names(paths: Sequence[str]) -> Iterator[str | None] | None:
     """Each file's split, for a corpus of files like wiki.train.txt and wiki.test.txt.
 
     Returns None unless most paths name a split, with train and another among them.
@@ -83,14 +84,13 @@ def splits_in_names(paths: Sequence[str]) -> list[str | None] | None:
     if not any("train" in path.lower() for path in paths):
         return None
     start = len(_common_folder({path.rpartition("/")[0] for path in paths}))
-    words = [next(filter(None, map(_word, path[start:].split("/"))), "") for path in paths]
+    words = Spool(next(filter(None, map(_word, path[start:].split("/"))), "") for path in paths)
     found = set(words) - {""}
     splits = {_SPLIT_OF_WORD[word] for word in found}
     unnamed = sum(not (w or describes_corpus(p)) for w, p in zip(words, paths, strict=True))
-    if TRAIN not in splits or len(splits) < 2 or unnamed > len(words) - words.count(""):
+    if TRAIN not in splits or len(splits) < 2 or unnamed > sum(map(bool, words)):
         return None
-    names = _split_names(found)
-    return [names.get(word) for word in words]
+    return map(_split_names(found).get, words)
 
 
 def _are_splits(named: Counter[str], total: int, tops: Collection[str]) -> bool:

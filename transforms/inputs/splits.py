@@ -3,12 +3,12 @@
 import posixpath
 import re
 import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, groupby, pairwise
 from math import isclose
-from typing import NamedTuple
+from operator import itemgetter
 
 from shardmill.errors import UsageError
 from transforms.engine.numbering import LABEL_NAME
@@ -17,6 +17,7 @@ from transforms.inputs.listing import Listing, check_split_name
 from transforms.inputs.quotas import fill_quotas
 from transforms.inputs.shares import Share, position
 from transforms.read.reader import Reader
+from transforms.spill import DiskDict, Spool, sort
 from transforms.step import Step
 
 UNSPLIT = "train"  # what the listing calls inputs that name no split
@@ -62,25 +63,16 @@ def split_rank(split: str) -> int:
 
 
 def record_groups(saved: str) -> list[str]:
-    """The groups of a file's records, from what `Assignment.groups` held for it."""
+    """The groups of a file's records, from its `Input.group`."""
     return saved.split(_NEXT_GROUP)[1:]
-
-
-class Assignment(NamedTuple):
-    """What `Splitter.assign` has decided, beside the inputs' splits."""
-
-    groups: Mapping[tuple[str, str], str] = {}  # by split and name, unless the group is that name
-    grouped_by: str | None = None  # None if each source is its own group
 
 
 @dataclass
 class _Groups:
-    """The inputs' groups. A file whose records only a worker can count has none."""
-
-    of_file: dict[str, str] = field(default_factory=dict)
-    of_records: dict[str, list[str]] = field(default_factory=dict)
-    spellings: dict[str, str] = field(default_factory=dict)  # by group: the name that is hashed
-    labels: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    # For each input: its group, a list for its records, or None if only a worker can count those.
+    of_inputs: Spool[str | list[str] | None] = field(default_factory=Spool)
+    spellings: DiskDict[str, str] = field(default_factory=DiskDict)  # the name that is hashed
+    labels: Spool[tuple[str, str]] = field(default_factory=Spool)  # (group, class), for quotas
     grouped_by: str | None = None
 
 
@@ -119,8 +111,8 @@ class Splitter:
         old: Mapping[str, tuple[str, str]],
         warnings: Counter[str],
         unlisted: Mapping[str, str] = {},
-    ) -> Assignment:
-        """Moves every input and entry to its split.
+    ) -> str | None:
+        """Moves every input and entry to its split. Returns what they are grouped by, if anything.
 
         Args:
             listing: Is changed in place.
@@ -134,54 +126,61 @@ class Splitter:
             if item.split != UNSPLIT or reader.brings_splits(item):
                 raise UsageError(f"--split cannot be used, as {item.name} has its split already")
         groups, group_of_name = self._find_groups(listing.inputs, reader, steps)
-        old = {name: was for name, was in old.items() if was[0] in self.shares}
-        split_of = {group: split for split, group in old.values() if group}
-        split_of |= {groups.of_file[n]: was[0] for n, was in old.items() if n in groups.of_file}
-        if self._is_counted or self._stratify:
-            for name, label in unlisted.items():
-                if name in old and name not in groups.of_file:
-                    split, group = old[name]
-                    split_of.setdefault(group or name, split)
-                    groups.labels[group or name][label if self._stratify else ""] += 1
-            split_of |= self._by_quotas(groups, split_of)
-        else:
-            split_of = {g: self._split_at(name) for g, name in groups.spellings.items()} | split_of
+        old = DiskDict((name, was) for name, was in old.items() if was[0] in self.shares)
+        fixed = self._fixed_splits(listing.inputs, groups, old, unlisted)
+
+        def split_of(group: str, spelling: str = "") -> str:
+            return fixed.get(group) or self._split_at(groups.spellings.get(group, spelling))
 
         def split_of_unread(name: str) -> str:
             """With its group where the name shows that, or the ledger would seem to leak."""
-            group, spelling = group_of_name(name)
-            return split_of.get(group) or self._split_at(spelling)
+            return split_of(*group_of_name(name))
 
-        saved: dict[tuple[str, str], str] = {}
-
-        def placed(item: Input) -> Iterator[Input]:
-            if item.problem:
+        def placed(item: Input, group: str | list[str] | None) -> Iterator[Input]:
+            if item.problem or group == []:  # it is bad or empty, as its worker will report
                 yield item._replace(split=split_of_unread(item.name))
-            elif (group := groups.of_file.get(item.name)) is not None:
-                split = old[item.name][0] if item.name in old else split_of[group]
-                if group != item.name:
-                    saved[split, item.name] = group
-                yield item._replace(split=split)
-            elif records := groups.of_records.get(item.name):
-                for split in sorted({split_of[group] for group in records}):
-                    share = Share.of(split_of[group] == split for group in records)
-                    own = sorted({group for group in records if split_of[group] == split})
-                    saved[split, item.name] = "".join(_NEXT_GROUP + group for group in own)
-                    yield item._replace(split=split, share=share)
-            elif records is not None:  # it is empty or bad, as its worker will report
-                yield item._replace(split=split_of_unread(item.name))
+            elif isinstance(group, str):
+                split = was[0] if (was := old.get(item.name)) else split_of(group)
+                if old:
+                    used.append((group, split))
+                yield item._replace(split=split, group="" if group == item.name else group)
+            elif group:
+                splits = {each: split_of(each) for each in sorted(set(group))}
+                for split in sorted(set(splits.values())):
+                    share = Share.of(splits[each] == split for each in group)
+                    own = "".join(_NEXT_GROUP + each for each in splits if splits[each] == split)
+                    yield item._replace(split=split, share=share, group=own)
             else:  # each record has its own split, and only a worker will see how many there are
                 yield from (item._replace(split=s, share=share) for s, share in self.shares.items())
 
-        listing.inputs = [each for item in listing.inputs for each in placed(item)]
-        listing.inputs.sort(key=lambda item: item.split)
-        listing.unread = [e._replace(split=split_of_unread(e.source)) for e in listing.unread]
-        splits_by_group = defaultdict(set)
-        for item in listing.inputs if old else ():
-            splits_by_group[groups.of_file.get(item.name)].add(item.split)
-        if count := sum(len(s) > 1 for group, s in splits_by_group.items() if group is not None):
+        used: Spool[tuple[str, str]] = Spool()  # groups and their splits
+        listing.keep(chain.from_iterable(map(placed, listing.inputs, groups.of_inputs)))
+        listing.sort()
+        listing.unread = Spool(e._replace(split=split_of_unread(e.source)) for e in listing.unread)
+        if count := sum(len(set(some)) > 1 for _, some in groupby(sort(used), itemgetter(0))):
             warnings[_SPLIT_GROUPS] += count
-        return Assignment(saved, groups.grouped_by)
+        return groups.grouped_by
+
+    def _fixed_splits(
+        self,
+        inputs: Sequence[Input],
+        groups: _Groups,
+        old: Mapping[str, tuple[str, str]],
+        unlisted: Mapping[str, str],
+    ) -> Mapping[str, str]:
+        """The split of each group that a hash does not decide: published ones, or by quotas."""
+        fixed = DiskDict((group, split) for _, (split, group) in old.items() if group)
+        listed: DiskDict[str, None] = DiskDict()
+        for item, group in zip(inputs, groups.of_inputs, strict=True) if old else ():
+            if isinstance(group, str) and (was := old.get(item.name)):
+                fixed[group], listed[item.name] = was[0], None
+        if self._is_counted or self._stratify:
+            for name, label in unlisted.items():
+                if (was := old.get(name)) and name not in listed:
+                    fixed.setdefault(was[1] or name, was[0])
+                    groups.labels.append((was[1] or name, label if self._stratify else ""))
+            fixed.update(self._by_quotas(groups, fixed).items())
+        return fixed
 
     def _find_groups(
         self, inputs: Sequence[Input], reader: Reader, steps: Sequence[Step]
@@ -190,7 +189,6 @@ class Splitter:
         how = None if self._group_by == SOURCE else self._group_by
         if how == _FOLDER:
             _check_folders(inputs)
-        inputs = [item for item in inputs if not item.problem]
         cells = _table_column(steps, how) if how and how != _FOLDER else None
         column = None if self._group_by else reader.group_column  # of the reader's own
         if how and how != _FOLDER and not cells and reader.has_column(how):
@@ -213,6 +211,9 @@ class Splitter:
 
         found = _Groups(grouped_by=how or (column if self._group_by else None))
         for item in inputs:
+            if item.problem:
+                found.of_inputs.append(None)
+                continue
             in_records = not how and reader.holds_records(item)
             values = reader.source_values(item, column) if column else None
             if in_records and values is None and is_exact:
@@ -223,6 +224,7 @@ class Splitter:
                         f"--stratify and numbers in --split cannot divide {item.name}, whose "
                         f"records are not known before launch. Give plain shares, {_EXAMPLE}"
                     )
+                found.of_inputs.append(None)
                 continue
             if cells:
                 pairs = [(_folded(cell := cells(item)), cell)]
@@ -239,24 +241,23 @@ class Splitter:
                 pairs = [group_of_name(item.name)]
             if values and any(values):
                 found.grouped_by = column
-            if in_records:
-                found.of_records[item.name] = [group for group, _ in pairs]
-            else:
-                found.of_file[item.name] = pairs[0][0]
+            found.of_inputs.append([group for group, _ in pairs] if in_records else pairs[0][0])
             for group, spelling in pairs:
-                found.spellings[group] = min(spelling, found.spellings.get(group, spelling))
+                if (known := found.spellings.get(group)) is None or spelling < known:
+                    found.spellings[group] = spelling
             if is_exact and pairs:
                 labels: Sequence[str] = [label_of(item) if label_of else ""] * len(pairs)
                 if self._stratify and not label_of:
                     labels = reader.source_values(item, LABEL_NAME) or labels
                 for n, label in enumerate(labels):  # a file that is one group may have many
-                    found.labels[pairs[n if in_records else 0][0]][label] += 1
+                    found.labels.append((pairs[n if in_records else 0][0], label))
         return found, group_of_name
 
-    def _by_quotas(self, groups: _Groups, old: Mapping[str, str]) -> dict[str, str]:
+    def _by_quotas(self, groups: _Groups, old: Mapping[str, str]) -> Mapping[str, str]:
         """A group with several classes counts for its most frequent one."""
-        classes = {g: max(sorted(n), key=n.__getitem__) for g, n in groups.labels.items()}
-        fixed = {group: split for group, split in old.items() if group in classes}
+        by_group = groupby(sort(groups.labels), itemgetter(0))
+        classes = DiskDict(Counter(pairs).most_common(1)[0][0] for _, pairs in by_group)
+        fixed = DiskDict((group, split) for group, split in old.items() if group in classes)
         sizes = self._sizes
         if not self._is_counted:
             sizes = {split: share * len(classes) for split, share in sizes.items()}

@@ -2,9 +2,9 @@
 
 import math
 import os
-from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import groupby
 
 from shardmill.checksums import file_checksum
 from shardmill.errors import BadInput, UsageError
@@ -12,6 +12,7 @@ from transforms.inputs.input import Input
 from transforms.inputs.members import content
 from transforms.inputs.split_folders import describes_corpus
 from transforms.inputs.streams import open_file
+from transforms.spill import Spool, join, sort
 
 _SAMPLES = 4  # members of each archive whose content is compared
 
@@ -21,20 +22,20 @@ def check_no_unpacked_copies(inputs: Sequence[Input]) -> None:
 
     Members are matched to files by name and size, and a few of those pairs are compared.
     """
-    members = [item for item in inputs if item.member]
-    if not members or len(members) == len(inputs):
+    if not 0 < sum(bool(item.member) for item in inputs) < len(inputs):
         return
-    files: dict[tuple[str, int], list[Input]] = defaultdict(list)
-    for item in inputs:
-        if not item.member and item.size and not item.problem:
-            files[_name_and_size(item)].append(item)
-    suspects: dict[str, list[Input]] = defaultdict(list)
-    for item in members:
-        if _name_and_size(item) in files and not item.problem and not describes_corpus(item.name):
-            suspects[item.url].append(item)
-    for some in suspects.values():
-        for member in some[:: math.ceil(len(some) / _SAMPLES)]:
-            file = _nearest(member, files[_name_and_size(member)])
+    files = (item for item in inputs if not item.member and item.size and not item.problem)
+    members = (item for item in inputs if item.member and not item.problem)
+    suspects = (
+        (member, alike)
+        for some, alike in join((members, _name_and_size), (files, _name_and_size))
+        for member in some
+        if alike and not describes_corpus(member.name)
+    )
+    for _, pairs in groupby(sort(suspects, lambda pair: pair[0].url), lambda pair: pair[0].url):
+        some = Spool(pairs)
+        for member, alike in some[:: math.ceil(len(some) / _SAMPLES)]:
+            file = _nearest(member, alike)
             with suppress(BadInput):  # its worker will report a damaged member
                 if _digest(member) == _digest(file):
                     raise _refusal(member, file)

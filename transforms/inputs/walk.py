@@ -4,7 +4,6 @@ import heapq
 import os
 import stat
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ from shardmill.storage import connect, faults, is_local
 from shardmill.storage.buckets import Object, in_bucket
 from shardmill.storage.clients import Listed
 from shardmill.storage.overlap import WIDTH, overlapped
+from transforms.spill import Spool
 
 # What desktops, file servers and sync tools leave among a user's files, in lower case.
 _SYSTEM_NAMES = frozenset(
@@ -27,6 +27,7 @@ _SYSTEM_NAMES = frozenset(
 )
 _HIDDEN_STARTS = (".", "~$")  # the second is an Office lock file
 _SYSTEM_ENDS = (":zone.identifier", "@synoeastream", "@synoresource", "_$folder$")
+_MANY_FILES, _CHUNK = 50_000, 256
 _MANY_OBJECTS = 5000  # five pages of a bucket's listing
 _WORTH_A_REQUEST = 100  # objects
 _VERSION_KEYS = ("generation", "ETag", "etag", "LastModified", "mtime", "created")
@@ -93,7 +94,15 @@ def walk(
     if not is_local(folder):
         yield from _walk_remote(folder, enter, out, start)
         return
-    out = out and os.path.realpath(out)
+    files = _scan(folder, enter, out and os.path.realpath(out))
+    yield from map(_with_status, islice(files, _MANY_FILES))
+    # On a cold disk or a network file system, each `stat` waits. Few files are not worth threads.
+    chunks = iter(lambda: list(islice(files, _CHUNK)), [])
+    yield from chain.from_iterable(overlapped(lambda c: list(map(_with_status, c)), chunks))
+
+
+def _scan(folder: str, enter: Callable[[str], bool], out: str | None) -> Iterator[Found]:
+    """As `walk` on a disk, without the files' sizes and revisions."""
     seen = set()
     queue = [(False, "", os.path.realpath(folder))]
     while queue:
@@ -101,18 +110,13 @@ def walk(
         if real in seen or f"{real}/".startswith(f"{out}/"):
             continue
         seen.add(real)
-        with faults("list", real), _scan(real) as entries:
-            base = os.path.join(real, "")
+        with faults("list", real), os.scandir(real) as entries:
             for entry in entries:
-                path, target = prefix + entry.name, base + entry.name
-                if entry.is_file(follow_symlinks=False):
-                    info = entry.stat()
-                    yield Found(path, target, info.st_size, _revision(info), "", "", linked)
-                    continue
+                path, target = prefix + entry.name, entry.path
                 is_link = entry.is_symlink()
                 target = os.path.realpath(target) if is_link else target
                 if not (os.path.isdir(target) if is_link else entry.is_dir()):
-                    yield _local_file(path, target, linked or is_link)
+                    yield Found(path, target, linked=linked or is_link)
                 elif target == out or not enter(path):
                     continue
                 elif is_hidden(entry.name):
@@ -123,15 +127,8 @@ def walk(
                     heapq.heappush(queue, (linked or is_link, f"{path}/", target))
 
 
-@contextmanager
-def _scan(folder: str) -> Iterator[Iterator[os.DirEntry[str]]]:
-    """`os.scandir` on a descriptor, so that `stat` does not resolve each file's whole path."""
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        with os.scandir(descriptor) as entries:
-            yield entries
-    finally:
-        os.close(descriptor)
+def _with_status(file: Found) -> Found:
+    return file if file.ignored else _local_file(file.path, file.url, file.linked)
 
 
 def _revision(info: os.stat_result) -> str:
@@ -145,7 +142,8 @@ def _local_file(path: str, real: str, linked: bool = False) -> Found:
     except OSError as error:
         if isinstance(error, FileNotFoundError | NotADirectoryError) or os.path.islink(real):
             return Found(path, real, problem="it is a link to nothing", linked=True)
-        raise
+        with faults("read", real):
+            raise
     if not stat.S_ISREG(info.st_mode):
         return Found(path, real, ignored="not a regular file")
     return Found(path, real, info.st_size, _revision(info), linked=linked)
@@ -155,7 +153,7 @@ def _walk_remote(
     folder: str, enter: Callable[[str], bool], out: str | None, start: str
 ) -> Iterator[Found]:
     """Gives what a walk of the same files on a disk would, from a listing of all its objects."""
-    files = [f for f in _list_remote(folder, start) if not f.url.startswith(f"{out}/")]
+    files = Spool(f for f in _list_remote(folder, start) if not f.url.startswith(f"{out}/"))
     datasets = {f.path.partition(f"/{PRIVATE}/")[0] for f in files if f"/{PRIVATE}/" in f.path}
     is_open = {"": True}  # for each folder seen: whether its files are wanted
     passed: list[Found] = []
@@ -204,7 +202,7 @@ def _list_bucket(folder: Object, start: str) -> Iterator[Listed]:
         # Each subfolder takes a request of its own, which pays only if it holds enough.
         seen = sum(prefix <= first[-1].key for prefix in prefixes)
         if len(prefixes) > 1 and seen * _WORTH_A_REQUEST <= len(first):
-            below = overlapped(lambda prefix: list(folder.below(prefix, deep=True)), prefixes)
+            below = overlapped(lambda prefix: Spool(folder.below(prefix, deep=True)), prefixes)
             return chain(files, chain.from_iterable(below))
     return chain(first, flat)
 

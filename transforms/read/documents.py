@@ -95,7 +95,7 @@ class ReadDocuments(FileReader):
     def holds_records(self, item: Input) -> bool:
         return True
 
-    def arrange(self, inputs: list[Input]) -> Iterator[Input | Entry]:
+    def arrange(self, inputs: Sequence[Input]) -> Iterator[Input | Entry]:
         def is_about_data(item: Input) -> bool:
             is_text = formats.kind_by_name(item.name) == formats.TEXT
             name = posixpath.basename(item.name)

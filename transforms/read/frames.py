@@ -1,6 +1,6 @@
 """Headerless files of little-endian float32 frames."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import BinaryIO
 
@@ -61,7 +61,7 @@ class ReadFloatFrames(SequenceReader):
     def output_schema(self) -> Schema:
         return {"features": Column("float32", (None, int(self.num_used_features)))}
 
-    def arrange(self, inputs: list[Input]) -> Iterator[Input]:
+    def arrange(self, inputs: Sequence[Input]) -> Iterator[Input]:
         for item in inputs:
             yield item._replace(problem=item.problem or size_problem(item.size, self.num_features))
 

@@ -60,8 +60,7 @@ class ReadImageDataset(ReadImages):
             raise UsageError("--store encoded keeps each file as it is, so --color needs a size")
 
     def settle(self, listing: Listing) -> Reader:
-        inputs = [item for item in listing.inputs if not item.problem]
-        tables = [item for item in inputs if is_parquet(item)]
+        tables = [item for item in listing.inputs if is_parquet(item) and not item.problem]
         if not tables:
             if name := self.image_column or self.label_column:
                 raise UsageError(
@@ -69,7 +68,7 @@ class ReadImageDataset(ReadImages):
                     "For files, --label-from is `folder`, or a column of --metadata TABLE."
                 )
             return super().settle(listing)
-        if other := next((item for item in inputs if not is_parquet(item)), None):
+        if other := next((i for i in listing.inputs if not (is_parquet(i) or i.problem)), None):
             raise UsageError(
                 f"INPUT has both Parquet files, such as {tables[0].name}, and others, such as "
                 f"{other.name}. Give one kind, or --exclude the other."

@@ -1,6 +1,6 @@
 """Music as lists of notes, from MIDI files and from the polyphonic benchmark corpora."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from itertools import filterfalse
 from math import isfinite
@@ -123,7 +123,7 @@ class ReadPolyphonic(_NotesReader):
         super().__post_init__()
         check_at_least(1, max_nesting=self.max_nesting)
 
-    def arrange(self, inputs: list[Input]) -> Iterator[Input | Entry]:
+    def arrange(self, inputs: Sequence[Input]) -> Iterator[Input | Entry]:
         return self._arranged(inputs, is_alone=len(inputs) == 1)
 
     def decode(self, file: BinaryIO, part: Part) -> Iterator[Rows | Note]:
@@ -180,7 +180,7 @@ class ReadMusic(ReadMidi, ReadPolyphonic):
             raise UsageError(f"{self._midi_options[0]} is for MIDI files, and no input is one")
         return self
 
-    def arrange(self, inputs: list[Input]) -> Iterator[Input | Entry]:
+    def arrange(self, inputs: Sequence[Input]) -> Iterator[Input | Entry]:
         # MIDI files are not opened here: there may be a hundred thousand.
         yield from filter(_named_midi, inputs)
         yield from self._arranged(filterfalse(_named_midi, inputs), is_alone=len(inputs) == 1)

@@ -186,7 +186,7 @@ class FileReader(Reader):
         """The rows of one part. Raises `BadInput` if the file cannot be used."""
         raise NotImplementedError
 
-    def arrange(self, inputs: list[Input]) -> Iterable[Input | Entry]:
+    def arrange(self, inputs: Sequence[Input]) -> Iterable[Input | Entry]:
         """May move inputs to other splits, put one in several, or say why it is not read."""
         return inputs
 
@@ -225,7 +225,7 @@ class FileReader(Reader):
         return listing
 
     def _listing(self, out: str | None, exclusions: Exclusions) -> Listing:
-        def arrange(found: list[Input]) -> Iterator[Input | Entry]:
+        def arrange(found: Sequence[Input]) -> Iterator[Input | Entry]:
             kept, excluded = exclusions.sift(found)
             yield from excluded
             yield from self.arrange(kept)

@@ -1,7 +1,7 @@
 """Songs as sequences of vectors: MusicVAE's latents, or its decoded one-hot steps."""
 
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, BinaryIO, Literal
 
@@ -19,6 +19,7 @@ from transforms.inputs.listing import Listing, names_splits
 from transforms.read import arrays, records
 from transforms.read.reader import numbered_sources
 from transforms.settings import check_at_least
+from transforms.spill import sort
 from transforms.steps.music.songs import COMPONENTS
 
 # How the files that Magenta's encoder writes begin, by whether they are decoded.
@@ -84,29 +85,28 @@ class ReadSongs(records.RecordReader):
         dtype = "bool" if self.decoded else "float32"
         return {"song": Column(dtype, (None, self.width))} if self.width else None
 
-    def arrange(self, inputs: list[Input]) -> Iterator[Input | Entry]:
+    def arrange(self, inputs: Sequence[Input]) -> Iterator[Input | Entry]:
         """Magenta's file names give the splits, and the rest of their folder is ignored."""
         if names_splits(self.inputs):
             yield from inputs
             return
         starts = _NAMED_SPLITS[self.decoded]
-        splits = {
-            item: split
-            for item in inputs
-            for start, split in starts.items()
-            if posixpath.basename(item.name).startswith(start)
-        }
-        folders = {posixpath.dirname(item.name) for item in splits}
+
+        def split_of(item: Input) -> str | None:
+            name = posixpath.basename(item.name)
+            return next((split for start, split in starts.items() if name.startswith(start)), None)
+
+        folders = {posixpath.dirname(item.name) for item in inputs if split_of(item)}
         for item in inputs:
-            if item in splits or posixpath.dirname(item.name) not in folders:
-                yield item._replace(split=splits.get(item, item.split))
+            if (split := split_of(item)) or posixpath.dirname(item.name) not in folders:
+                yield item._replace(split=split or item.split)
             else:
                 yield Entry(item.split, item.name, IGNORED, 0, f"not {'* or '.join(starts)}*")
 
     def settle(self, listing: Listing) -> "ReadSongs":
         if self.width:
             return self
-        for item in sorted(listing.inputs, key=lambda item: item.split != "train"):
+        for item in sort(listing.inputs, lambda item: item.split != "train"):
             for rows in self.read(Task("", (Part(item, 0, item.size),))):
                 if isinstance(rows, Rows):
                     return replace(self, width=rows.columns["song"][0].shape[1])

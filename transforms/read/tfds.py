@@ -132,8 +132,8 @@ class TfdsReader(FileReader):
         if clash := {item.name for item in shards} & {item.name for item in listing.inputs}:
             raise UsageError(f"{min(clash)} is given both as a file and through tfds://")
         kept, excluded = exclusions.sift(list(shards))
-        listing.unread += excluded
-        listing.inputs = sorted([*listing.inputs, *kept], key=lambda i: (i.split, i.name))
+        listing.keep([*listing.inputs, *kept, *excluded])
+        listing.sort()
         listing.limit(self.max_files)
         return listing
 

@@ -36,6 +36,7 @@ from transforms.inputs.metadata import (
 from transforms.inputs.split_folders import TRAIN, split_in_name
 from transforms.inputs.table_keys import TableKeys
 from transforms.inputs.tables import column_name
+from transforms.spill import Spool
 from transforms.step import Settled, Step
 
 _FOLDER = "folder"
@@ -116,13 +117,13 @@ class JoinLabels(Step):
         step = copy(self)
         step._tables = ()
         urls = {each.url for each in self._tables}
-        unread = [
+        unread = Spool(
             Entry(item.split, item.name, IGNORED, 0, "it is the --metadata table")
-            for item in inputs
+            for item in (inputs if urls else ())
             if item.url in urls
-        ]
+        )
         # One that is known to be bad, such as a damaged archive, stays and is reported as that.
-        files = [item for item in inputs if item.url not in urls and not item.problem]
+        files = Spool(item for item in inputs if item.url not in urls and not item.problem)
         if not files:
             if len(unread) == len(inputs):
                 raise UsageError("the --metadata table is the only file in INPUT")

@@ -39,7 +39,7 @@ from beam_jobs.runners.dask.cluster import Cluster
 from beam_jobs.runners.dask.stages import Shuffled, Stage, cut_stages
 from beam_jobs.runners.dask.tasks import Failed, Program, run_bundle
 
-_MAX_BUNDLES = 2048
+_MAX_BUNDLES = 2048  # of a stage, unless the cluster could use more
 _MEMORY = "If memory ran out, give each worker more."
 _REPORT_SECONDS = 10  # for Dask to restart a dead worker, which then sends the report
 
@@ -145,7 +145,8 @@ class _Run:
     def _submit(self, number: int, stage: Stage, groups: Mapping[bytes, list[bytes]]) -> None:
         grouped = stage.values is None
         elements = list(groups.values() if stage.values is None else stage.values)
-        size = -(-len(elements) // _MAX_BUNDLES) or 1
+        most = max(_MAX_BUNDLES, 8 * sum(self._client.nthreads().values()))
+        size = -(-len(elements) // most) or 1
         slices = [elements[at : at + size] for at in range(0, len(elements), size)]
         bundles = (
             map(pickle.dumps, slices) if grouped else dumps_all([(stage.label, s) for s in slices])

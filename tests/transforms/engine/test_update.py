@@ -212,7 +212,7 @@ def test_ctrl_c_while_the_plan_is_saved_frees_the_lock(corpus, tmp_path, monkeyp
 def test_a_wrong_digit_in_the_record_of_inputs_never_picks_other_rows(tmp_path):
     pair = Pair(write_files(tmp_path / "in", {"a": 4000, "b": 4000}))
     (path,) = pair.out.glob(".shardmill/inputs-*")
-    path.write_text(path.read_text().replace('"first": 4', '"first": 0'))
+    path.write_text(path.read_text().replace('"examples": 4', '"examples": 0', 1))
     write_files(pair.corpus, {"c": 1000})
     assert pair.update() == {"a", "b", "c"}
 

@@ -22,6 +22,7 @@ from transforms.inputs.speech.recordings import File, Recordings
 from transforms.inputs.speech.transcripts import Roles, Transcript
 from transforms.inputs.split_folders import describes_corpus, split_in_name, split_of_names
 from transforms.inputs.tables import parse_table
+from transforms.spill import Spool
 
 _TABLES = frozenset({".csv", ".tsv", ".json", ".jsonl", ".manifest"})
 TEXT_EXTENSIONS = _TABLES | {".txt", ".lab"}
@@ -96,7 +97,7 @@ class SpeechCorpus:
         entries = {entry[:2]: entry for entry in excluded}
         links = {(item.name, group) for group in groups for item in group.links}
         for group in groups:
-            group.files, group.links = [], []
+            group.files, group.links = Spool(), Spool()
         reasons = self._read({p: f for p, f in texts.items() if f.item[:2] not in entries})
         columns = self._columns()
         if self._finder:
@@ -117,7 +118,7 @@ class SpeechCorpus:
                 self._placed.append(self._described(item, by_split[split], columns))
         return groups
 
-    def arrange(self, inputs: list[Input]) -> Iterator[Input | Entry]:
+    def arrange(self, inputs: Sequence[Input]) -> Iterator[Input | Entry]:
         """Adds the inputs that tables have placed, and leaves out whatever has no pair."""
         kept, excluded = self._exclusions.sift([*inputs, *self._placed])
         yield from excluded
