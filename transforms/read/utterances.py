@@ -235,7 +235,11 @@ class ReadUtterances(FileReader):
             [only] = utterances
             yield from self._whole(item.name, file, only, lines[0], only.cells.get(label or ""))
             return
-        own = [n for n in range(len(utterances)) if not item.share or item.share.holds(f"#{n}")]
+        own = [
+            n
+            for n in range(len(utterances))
+            if not item.share or item.share.holds(f"{item.name}#{n}")
+        ]
         rate, blocks = self._decoded(file)
         ranges = [_samples_of(utterances[n], rate) for n in own]
         for n, (start, stop), samples in zip(

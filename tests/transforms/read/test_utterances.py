@@ -402,3 +402,11 @@ def test_an_update_moves_no_speaker_of_a_parquet_file(tmp_path):
 def test_options_that_cannot_apply_are_refused(tmp_path, options, said):
     with pytest.raises(UsageError, match=said):
         read(librispeech(tmp_path), **options)
+
+
+def test_a_split_by_source_keeps_every_segment(tmp_path):
+    lines = [segment(f"{name}.wav", n / 10, 0.1, f"{name}{n}") for name in "ab" for n in range(20)]
+    write_files(tmp_path, {"a.wav": wav("a", 2), "b.wav": wav("b", 2), "m.jsonl": jsonl(*lines)})
+    found = texts(tmp_path, split="train=0.5,test=0.5", group_by="source")
+    assert sorted(found.values()) == sorted(line["text"] for line in lines)
+    assert {split for split, _ in found} == {"train", "test"}
