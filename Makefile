@@ -8,6 +8,7 @@ INSTALL := PYTHONWARNINGS='ignore:Editable installation' \
 # What `make test-core` runs: the formats, a build's guarantees, the decoders and the commands.
 # test_cli.py kills a worker and a launcher; the kill at every point costs too much for this list.
 CORE := tests/test_imports.py tests/test_offline.py tests/transforms/decode \
+  tests/shardmill/media/audio \
   $(patsubst %,tests/shardmill/test_%.py,permutation pickles rows shards) \
   $(patsubst %,tests/shardmill/formats/test_%.py,features formats) \
   $(patsubst %,tests/transforms/engine/test_%.py,dataset update) \

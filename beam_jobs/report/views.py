@@ -55,7 +55,7 @@ def sound(samples: np.ndarray, rate: int | None, limit: int = _SAMPLES) -> Html:
 
 def encoded_sound(data: np.ndarray) -> Html:
     """The bytes of an audio file, in any format that a build reads."""
-    from transforms.decode.audio import decode_audio  # slow to import
+    from shardmill.media.audio.decode import decode_audio  # slow to import
 
     file, blocks = io.BytesIO(data.tobytes()), list[np.ndarray]()
     try:

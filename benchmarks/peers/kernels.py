@@ -54,7 +54,7 @@ def _audio(path: str, start: int, stop: int) -> Iterator[Block]:
 
 
 def _our_waveform(path: str) -> np.ndarray:
-    from transforms.decode.audio import decode_audio
+    from shardmill.media.audio.decode import decode_audio
 
     rated = decode_audio(_in_memory(path), sample_rate=16_000, max_samples=_NO_LIMIT)
     parts = [block for _, block in rated]

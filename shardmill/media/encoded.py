@@ -4,10 +4,9 @@ import io
 
 import numpy as np
 
-from shardmill.errors import BadInput
-
-# The build has checked every file against its own --max-pixels.
+# The build has checked every file against its own --max-pixels and --max-samples.
 _MAX_PIXELS = 1 << 31
+_MAX_SAMPLES = 1 << 62
 
 
 def decode_picture(data: np.ndarray, encoded: str) -> np.ndarray:
@@ -24,24 +23,9 @@ def decode_picture(data: np.ndarray, encoded: str) -> np.ndarray:
 
 
 def decode_sound(data: np.ndarray) -> tuple[np.ndarray, int]:
-    """float32 (samples,), the mean of the channels, and the file's own sample rate."""
-    import soundfile
+    """float32 (samples,) as a build gives them, and the file's rate, or 0 if it has no samples."""
+    from shardmill.media.audio.decode import decode_audio
 
-    try:
-        samples, rate = soundfile.read(io.BytesIO(data.data), dtype="float32", always_2d=True)
-    except soundfile.SoundFileError:  # AAC and the like
-        return _decode_with_ffmpeg(data)
-    return samples.mean(axis=1), rate
-
-
-def _decode_with_ffmpeg(data: np.ndarray) -> tuple[np.ndarray, int]:
-    import av
-
-    try:
-        with av.open(io.BytesIO(data.data), "r") as container:
-            to_float = av.AudioResampler("flt")
-            frames = [f for frame in container.decode(audio=0) for f in to_float.resample(frame)]
-        blocks = [f.to_ndarray().reshape(f.samples, -1).mean(axis=1) for f in frames]
-        return np.concatenate(blocks), frames[0].sample_rate
-    except (av.FFmpegError, IndexError, ValueError) as error:
-        raise BadInput("the audio is damaged, or of an unknown format") from error
+    rated = list(decode_audio(io.BytesIO(data.data), sample_rate=None, max_samples=_MAX_SAMPLES))
+    blocks = [np.empty(0, np.float32), *(block for _, block in rated)]
+    return np.concatenate(blocks), rated[0][0] if rated else 0

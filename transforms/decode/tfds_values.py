@@ -8,7 +8,7 @@ import numpy as np
 
 from shardmill.errors import BadInput
 from shardmill.formats.features import Feature
-from transforms.decode.downmix import RatedBlock, downmix
+from shardmill.media.audio.downmix import RatedBlock, downmix
 from transforms.decode.tfds_features import Declared
 
 Record = Mapping[str, Feature]
@@ -38,7 +38,7 @@ def stored_audio(
 ) -> Iterator[RatedBlock]:
     """As `decode_audio`. TFDS stores samples, whatever the `file_format`, unless `lazy_decode`."""
     # Here, so that reading text or images loads no audio library.
-    from transforms.decode.audio import at_one_rate, decode_audio
+    from shardmill.media.audio.decode import at_one_rate, decode_audio
 
     if audio.is_file:
         file = io.BytesIO(stored_bytes(record, audio.key))

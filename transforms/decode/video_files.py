@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, cast
 
 from shardmill.errors import BadInput
+from shardmill.media.audio.ffmpeg import open_container
+from shardmill.media.audio.headers import find_parts
+from shardmill.media.audio.window import Window
 from shardmill.media.signatures import wrong_kind
-from transforms.decode.audio_ffmpeg import open_container
-from transforms.decode.audio_headers import find_parts
-from transforms.decode.window import Window
 
 if TYPE_CHECKING:
     import av

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, BinaryIO
 import numpy as np
 
 from shardmill.errors import BadInput
-from transforms.decode.audio import stream_blocks
-from transforms.decode.audio_ffmpeg import default_stream
+from shardmill.media.audio.decode import stream_blocks
+from shardmill.media.audio.ffmpeg import default_stream
 from transforms.decode.video_files import open_video
 
 if TYPE_CHECKING:

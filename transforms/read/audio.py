@@ -9,11 +9,11 @@ from typing import BinaryIO
 import numpy as np
 
 from shardmill.errors import UsageError
+from shardmill.media.audio.decode import EXTENSIONS, decode_audio
+from shardmill.media.audio.downmix import RatedBlock
 from shardmill.rows import Rows
 from shardmill.schema import Column, Schema
 from transforms import limits
-from transforms.decode.audio import EXTENSIONS, decode_audio
-from transforms.decode.downmix import RatedBlock
 from transforms.decode.tfds_features import Declared
 from transforms.decode.tfds_values import Record, stored_audio
 from transforms.inputs.input import Part

@@ -14,11 +14,11 @@ import xxhash
 
 from shardmill.errors import BadInput, UsageError
 from shardmill.ledger import FILTERED, TOO_SHORT
+from shardmill.media.audio.decode import EXTENSIONS, decode_audio
 from shardmill.rows import Rows
 from shardmill.schema import ENCODED_AUDIO, ORIGIN, Column, Schema, Values
 from transforms import limits
 from transforms.batch import Drop, Failure, Note, Opened, Remark
-from transforms.decode.audio import EXTENSIONS, decode_audio
 from transforms.decode.segments import cut_segments, encode_flac, to_int16
 from transforms.engine.numbering import LABEL, LABEL_NAME
 from transforms.inputs.exclusions import Exclusions

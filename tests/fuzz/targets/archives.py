@@ -6,6 +6,7 @@ import io
 import lzma
 import tarfile
 import zipfile
+from unittest import mock
 
 import zstandard
 
@@ -51,6 +52,8 @@ def with_tar_checksums(data):
     return bytes(fixed)
 
 
+# A zstd window of 2 GB is reserved but hardly touched, and would still count toward the limit.
+@mock.patch("zstandard.WINDOWLOG_MAX", 27)
 def unpack(data):
     for listed in Scan(len(data), 200, ()).archive(as_file(data), 0, len(data)):
         if listed.member and not (listed.problem or listed.ignored):

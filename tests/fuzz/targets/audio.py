@@ -7,10 +7,10 @@ import numpy as np
 import soundfile
 
 from shardmill.errors import BadInput
+from shardmill.media.audio.decode import decode_audio
+from shardmill.media.audio.headers import find_parts
 from tests.fuzz.samples import as_file, saved
 from tests.fuzz.target import Mode
-from transforms.decode.audio import decode_audio
-from transforms.decode.audio_headers import find_parts
 
 TONE = np.sin(np.arange(200, dtype=np.float32)) / 2
 

@@ -76,6 +76,21 @@ def test_a_file_that_does_not_decode_is_named(tmp_path):
         shardmill.load(out, decode=True)[0]
 
 
+@pytest.mark.parametrize("kind", ["chained Ogg", "WAV from a pipe", "FLAC without a length"])
+def test_audio_whose_header_gives_a_wrong_length_is_decoded_whole(kind):
+    def written(format):
+        soundfile.write(file := io.BytesIO(), SOUNDS[0], 8000, format=format)
+        return file.getvalue()
+
+    data, length = {
+        "chained Ogg": (written("OGG") * 2, 600),
+        "WAV from a pipe": (written("WAV")[:40] + bytes(4) + written("WAV")[44:], 300),
+        "FLAC without a length": (written("FLAC")[:22] + bytes(4) + written("FLAC")[26:], 300),
+    }[kind]
+    samples, rate = decode_sound(np.frombuffer(data, np.uint8))
+    assert (len(samples), rate) == (length, 8000)
+
+
 def test_audio_that_libsndfile_does_not_know():
     with av.open(file := io.BytesIO(), "w", format="ipod") as container:
         stream = container.add_stream("alac", 8000, layout="mono", format="s16p")

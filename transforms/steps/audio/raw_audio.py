@@ -6,10 +6,10 @@ from typing import Literal
 import numpy as np
 
 from shardmill.errors import BadInput, UsageError
+from shardmill.media.audio.resampling import resample_whole
 from shardmill.schema import Column, Schema, Values
 from transforms import limits
 from transforms.batch import Remark, non_finite
-from transforms.decode.resampling import resample_whole
 from transforms.settings import check_at_least
 from transforms.steps.audio.sample_rate import RATE_COLUMN, SAMPLE_RATE, rate_values
 from transforms.steps.payloads import AUDIO_KEY, PayloadStep, count_samples, waveform_column

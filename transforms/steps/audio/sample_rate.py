@@ -74,6 +74,6 @@ def to_rate(step: str, waveform: np.ndarray, rate: int, target: int) -> np.ndarr
             f"{step} has sample_rate={target}, and got {waveform.dtype} {waveform.shape} at "
             f"{rate} Hz. It resamples only mono floats; give the reader sample_rate={target}"
         )
-    from transforms.decode.resampling import resample_whole  # text jobs load no audio library
+    from shardmill.media.audio.resampling import resample_whole  # text jobs load no audio library
 
     return resample_whole(waveform, rate, target)

@@ -6,7 +6,7 @@ import numpy as np
 import soxr
 
 from shardmill.errors import BadInput
-from transforms.decode.downmix import BLOCK, check_finite, split
+from shardmill.media.audio.downmix import BLOCK, check_finite, split
 
 _MAX_RATE_RATIO = 1000  # the resampler's buffers grow with the ratio
 

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, BinaryIO
 import numpy as np
 
 from shardmill.errors import BadInput
-from transforms.decode.audio_ffmpeg import FrameEdit, LengthCheck, decode_stream, decode_with_ffmpeg
-from transforms.decode.audio_headers import find_parts
-from transforms.decode.audio_libsndfile import UNKNOWN_LENGTH, open_sound, read_blocks
-from transforms.decode.downmix import RatedBlock, downmix
-from transforms.decode.flac import decode_flac, stream_info
-from transforms.decode.resampling import resample
+from shardmill.media.audio.downmix import RatedBlock, downmix
+from shardmill.media.audio.ffmpeg import FrameEdit, LengthCheck, decode_stream, decode_with_ffmpeg
+from shardmill.media.audio.flac import decode_flac, stream_info
+from shardmill.media.audio.headers import find_parts
+from shardmill.media.audio.libsndfile import UNKNOWN_LENGTH, open_sound, read_blocks
+from shardmill.media.audio.resampling import resample
 
 if TYPE_CHECKING:
     import av

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from shardmill.errors import BadInput
-from transforms.decode.id3 import skip_tags
-from transforms.decode.window import DAMAGED, Plan, Window
+from shardmill.media.audio.id3 import skip_tags
+from shardmill.media.audio.window import DAMAGED, Plan, Window
 
 # Some writers count the header in the size of the data, and some leave a few stray bytes after it.
 _MAX_OVERSHOOT = 128

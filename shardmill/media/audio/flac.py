@@ -1,18 +1,22 @@
 """Decode a FLAC. A short 16-bit one, which is what most speech corpora hold, takes one call."""
 
+import re
 from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple
+from itertools import pairwise
+from typing import BinaryIO, NamedTuple, cast
 
 import numpy as np
 from miniaudio import ffi, lib
 
-from transforms.decode.audio_ffmpeg import LengthCheck, decode_with_ffmpeg
-from transforms.decode.audio_libsndfile import UNKNOWN_LENGTH, is_at_end, open_sound, read_blocks
-from transforms.decode.downmix import RatedBlock
-from transforms.decode.window import Plan, Window
+from shardmill.media.audio.downmix import RatedBlock
+from shardmill.media.audio.ffmpeg import LengthCheck, decode_with_ffmpeg
+from shardmill.media.audio.libsndfile import UNKNOWN_LENGTH, is_at_end, open_sound, read_blocks
+from shardmill.media.audio.window import Plan, Window
 
 _MAX_BYTES = 8 << 20
 _MAX_SAMPLES = 1 << 22
+_SEARCH_BYTES = 1 << 20
+_HEADER = re.compile(rb"fLaC[\0\x80]\0\0\x22")  # the magic, and the type and size of STREAMINFO
 _FIELDS = slice(18, 26)  # the rate, channels, bits and length, in the STREAMINFO block
 
 
@@ -53,11 +57,26 @@ def decode_flac(
             if not info.length or is_at_end(sound):
                 return
         done = info.length
-    # What follows may be a tag, frames that the header did not count, or a second file.
-    for rate, block in decode_with_ffmpeg(file, window, check_length):
-        if block.shape[1] > done:
-            yield rate, block[:, done:]
-        done = max(done - block.shape[1], 0)
+    # What follows may be a tag, frames that the header did not count, or further files. FFmpeg
+    # would lose a frame where two files meet, so each is decoded alone.
+    edges = [0, *_later_starts(window), window.size]
+    for start, stop in pairwise(edges):
+        with Window(cast(BinaryIO, window), start, stop) as part:
+            if start and (own := stream_info(part)):
+                yield from decode_flac(file, part, own, check_length)
+                continue
+            for rate, block in decode_with_ffmpeg(file, part, check_length):
+                if block.shape[1] > done:
+                    yield rate, block[:, done:]
+                done = max(done - block.shape[1], 0)
+
+
+def _later_starts(window: Window) -> Iterator[int]:
+    """The position of each FLAC header after the first."""
+    for at in range(1, window.size, _SEARCH_BYTES):
+        window.seek(at)
+        block = window.read(_SEARCH_BYTES + 7)  # with the rest of a header that begins at its end
+        yield from (at + match.start() for match in _HEADER.finditer(block))
 
 
 def decode_short_flac(window: Window, info: StreamInfo) -> np.ndarray | None:

@@ -1,6 +1,6 @@
 """The sizes of ID3 tags, which taggers add to any format, and which stay when files are joined."""
 
-from transforms.decode.window import Window
+from shardmill.media.audio.window import Window
 
 _ID3V1_BYTES = 128
 

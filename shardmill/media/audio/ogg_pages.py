@@ -5,8 +5,8 @@ import zlib
 from collections.abc import Iterator
 
 from shardmill.errors import BadInput
-from transforms.decode.id3 import skip_tags
-from transforms.decode.window import CUT_SHORT, DAMAGED, DAMAGED_OR_CUT, Plan, Window
+from shardmill.media.audio.id3 import skip_tags
+from shardmill.media.audio.window import CUT_SHORT, DAMAGED, DAMAGED_OR_CUT, Plan, Window
 
 _FIRST_PAGE, _LAST_PAGE = 2, 4  # flags of an Ogg stream
 _BITS_REVERSED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))

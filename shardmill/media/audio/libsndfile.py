@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import soundfile
 
 from shardmill.errors import BadInput
-from transforms.decode.downmix import BLOCK, RatedBlock
-from transforms.decode.window import CUT_SHORT, DAMAGED_OR_CUT, Window
+from shardmill.media.audio.downmix import BLOCK, RatedBlock
+from shardmill.media.audio.window import CUT_SHORT, DAMAGED_OR_CUT, Window
 
 UNKNOWN_LENGTH = 1 << 62  # or more
 

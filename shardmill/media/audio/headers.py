@@ -8,10 +8,10 @@ import struct
 from typing import BinaryIO
 
 from shardmill.errors import BadInput
-from transforms.decode import pcm_headers
-from transforms.decode.id3 import id3_size
-from transforms.decode.ogg_pages import ogg_links
-from transforms.decode.window import DAMAGED, Plan, Window
+from shardmill.media.audio import pcm_headers
+from shardmill.media.audio.id3 import id3_size
+from shardmill.media.audio.ogg_pages import ogg_links
+from shardmill.media.audio.window import DAMAGED, Plan, Window
 
 
 def find_parts(file: BinaryIO) -> list[Window]:

@@ -7,8 +7,8 @@ import soundfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from transforms.decode.audio_headers import find_parts
-from transforms.decode.flac import decode_short_flac, stream_info
+from shardmill.media.audio.flac import decode_short_flac, stream_info
+from shardmill.media.audio.headers import find_parts
 
 
 def flac(samples, subtype="PCM_16"):

@@ -13,11 +13,11 @@ import soundfile
 import soxr
 
 from shardmill.errors import BadInput
-from transforms.decode.audio import EXTENSIONS, decode_audio, stream_blocks
-from transforms.decode.audio_ffmpeg import default_stream
-from transforms.decode.audio_headers import find_parts
-from transforms.decode.ogg_pages import page_checksum
-from transforms.decode.resampling import resample
+from shardmill.media.audio.decode import EXTENSIONS, decode_audio, stream_blocks
+from shardmill.media.audio.ffmpeg import default_stream
+from shardmill.media.audio.headers import find_parts
+from shardmill.media.audio.ogg_pages import page_checksum
+from shardmill.media.audio.resampling import resample
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -467,6 +467,13 @@ def test_joined_files_never_give_the_first_alone(between):
             decode(write(format) + between + write(format))
 
 
+@pytest.mark.parametrize("lengths", [(16_000, 16_000), (100, 9000, 4096), (8192, 1, 5000)], ids=str)
+def test_joined_flacs_lose_no_frame(lengths):
+    parts = [(16_000 * np.sin(np.arange(length) / 9)).astype(np.int16) for length in lengths]
+    joined = b"".join(write("FLAC", samples=part) for part in parts)
+    assert np.array_equal(decode(joined) * 32768, np.concatenate(parts))
+
+
 @pytest.mark.parametrize("trailer", [b"TAG" + b"x" * 125, b"APETAGEX" * 99, bytes(9000)], ids=len)
 def test_what_may_follow_a_flac_that_is_streamed(trailer):
     assert np.array_equal(decode(write("FLAC", "PCM_24") + trailer), SIGNAL)
@@ -555,7 +562,7 @@ def test_threads_agree():
 
 
 def test_ffmpeg_is_not_imported_up_front():
-    script = "import sys, transforms.decode.audio; sys.exit('av' in sys.modules)"
+    script = "import sys, shardmill.media.audio.decode; sys.exit('av' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
 
 

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import numpy as np
 
 from shardmill.errors import BadInput
+from shardmill.media.audio.downmix import RatedBlock
+from shardmill.media.audio.window import CUT_SHORT, DAMAGED, DAMAGED_OR_CUT, Window
 from shardmill.media.signatures import wrong_kind
-from transforms.decode.downmix import RatedBlock
-from transforms.decode.window import CUT_SHORT, DAMAGED, DAMAGED_OR_CUT, Window
 
 if TYPE_CHECKING:
     import av
