@@ -91,6 +91,8 @@ def decode_short_flac(window: Window, info: StreamInfo) -> np.ndarray | None:
         return None
     window.seek(0)
     data = window.read()
+    if data.find(b"fLaC", 1) >= 0:  # it would not notice a second file with other channels
+        return None
     decoder = lib.ma_dr_flac_open_memory(data, len(data), ffi.NULL)
     if not decoder:
         return None

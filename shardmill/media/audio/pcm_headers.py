@@ -141,7 +141,10 @@ def check_sphere(window: Window) -> None:
         return
     size = int(fields.get(b"sample_count", 0)) * int(fields.get(b"channel_count", 1))
     start = int(header[8:16]) if header[8:16].strip().isdigit() else 1024
-    window.require(start + size * int(fields.get(b"sample_n_bytes", 1)))
+    window.require(end := start + size * int(fields.get(b"sample_n_bytes", 1)))
+    window.seek(end)
+    if end and window.read(7) == b"NIST_1A":  # a decoder would play this header as samples
+        raise BadInput("several SPHERE files were joined; give them one by one")
 
 
 def check_caf(window: Window) -> Plan:

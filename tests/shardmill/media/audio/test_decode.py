@@ -277,6 +277,11 @@ def test_a_variable_rate_mp3_with_no_header():
     assert 64_000 <= len(decode(data[second_frame:])) < 64_000 + 2500
 
 
+def test_joined_sphere_files():
+    with pytest.raises(BadInput, match="joined"):
+        decode(write("NIST") * 2)
+
+
 def test_joined_mp3s():
     assert abs(len(decode(LOSSY["tagged MP3"]() * 2)) - 2 * len(PCM)) < 2500
 
@@ -472,6 +477,13 @@ def test_joined_flacs_lose_no_frame(lengths):
     parts = [(16_000 * np.sin(np.arange(length) / 9)).astype(np.int16) for length in lengths]
     joined = b"".join(write("FLAC", samples=part) for part in parts)
     assert np.array_equal(decode(joined) * 32768, np.concatenate(parts))
+
+
+@pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24"])
+@pytest.mark.parametrize("channels", [(1, 2), (2, 1)], ids=str)
+def test_joined_flacs_with_other_channels(channels, subtype):
+    parts = [write("FLAC", subtype, samples=np.tile(PCM[:, None], count)) for count in channels]
+    assert np.array_equal(decode(b"".join(parts)), np.tile(SIGNAL, 2))
 
 
 @pytest.mark.parametrize("trailer", [b"TAG" + b"x" * 125, b"APETAGEX" * 99, bytes(9000)], ids=len)
