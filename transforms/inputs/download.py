@@ -52,7 +52,9 @@ def download(url: str, part: Path) -> None:
 
 def _attempt(url: str, part: Path, report: _Report) -> None:
     """Makes `part` the whole file, or raises. PART.json holds its ETag or date, and its size."""
-    version_file, version, size = Path(f"{part}.json"), None, None
+    version_file = Path(f"{part}.json")
+    version: Any = None
+    size: Any = None
     with suppress(FileNotFoundError, ValueError):
         version, size = json.loads(version_file.read_bytes())
     have = part.stat().st_size if version and size else 0
