@@ -1,7 +1,6 @@
 """How fast each reader gives batches from the same TFRecord shards: python -m benchmarks.reading
 
-A reader is a function from a dataset to batches, and a line in `COMPARISONS` makes it a row. A
-second table shows how well each loader shuffles a dataset that is stored class by class.
+A reader is a function from a dataset to batches, and a line in `COMPARISONS` makes it a row.
 """
 
 import argparse
@@ -20,14 +19,6 @@ import transforms as T
 from beam_jobs.runners import local_pipeline
 
 BATCH_SIZE = 256
-CLASSES = 100
-SHUFFLED_FORMATS: dict[str, dict[str, Any]] = {
-    "TFRecord": {},
-    "gzipped TFRecord": {"compression": "gzip"},
-    "ArrayRecord": {"format": "arrayrecord"},
-    "Parquet": {"format": "parquet"},
-    "pkl": {"format": "pkl"},
-}
 
 Batch = Mapping[str, Any]
 Reader = Callable[[Path], Iterable[Batch]]
@@ -157,33 +148,6 @@ def rows(title: str, outs: Mapping[str, Path], repeats: int) -> list[str]:
     return found
 
 
-def build_classes(out: Path, size: int, **write: Any) -> Path:
-    """About `size` bytes of 2 kB examples, whose `CLASSES` classes are stored one after another."""
-    count = size // 2048
-    add_label = T.MapColumns(
-        lambda columns: {"chunk": columns["chunk"], "label": columns["offset"] * CLASSES // count},
-        version=f"{count} examples",
-    )
-    with local_pipeline() as pipeline:
-        pipeline | T.BuildDataset(
-            read=T.ReadRandom(count), steps=[add_label], write=T.WriteShards(out, **write)
-        )
-    return out
-
-
-def shuffle_rows(title: str, out: Path, repeats: int) -> list[str]:
-    """Each loader's classes in a batch and its speed, with a buffer of a tenth of the data."""
-    dataset, found = shardmill.load(out), []
-    for name in ("batches", "to_torch", "to_tf"):
-        buffer_bytes = len(dataset) * 2048 // 10
-        loader = getattr(dataset, name)(BATCH_SIZE, shuffle=True, buffer_bytes=buffer_bytes)
-        labels = [np.asarray(batch["label"]) for batch in loader]
-        classes = np.mean([len(set(batch)) for batch in labels if len(batch) == BATCH_SIZE])
-        speed = len(dataset) / np.median([seconds(loader) for _ in range(repeats)])
-        found.append(f"| {title} | `{name}` | {classes:.0f} | {speed:,.0f} |")
-    return found
-
-
 def print_rows(function: Callable[..., list[str]], *arguments: Any) -> None:
     """In a new process, because TensorFlow and `tfrecord` define the same protobuf messages."""
     with multiprocessing.get_context("spawn").Pool(1) as pool:
@@ -194,25 +158,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--megabytes", type=int, default=512, help="the size of each dataset")
     parser.add_argument("--repeats", type=int, default=5, help="the median of these is shown")
-    parser.add_argument("--only", default="", help="the rows whose title has this, or: classes")
+    parser.add_argument("--only", default="", help="the rows whose title has this")
     options = parser.parse_args()
     size = options.megabytes << 20
-    if titles := [title for title in COMPARISONS if options.only in title]:
-        with tempfile.TemporaryDirectory() as folder:
-            outs = build(Path(folder), size)
-            print("| Readers | Examples | Ours, each second | Peer's | Ratio | Target |")
-            print("|---|---|---|---|---|---|")
-            for title in titles:
+    with tempfile.TemporaryDirectory() as folder:
+        outs = build(Path(folder), size)
+        print("| Readers | Examples | Ours, each second | Peer's | Ratio | Target |")
+        print("|---|---|---|---|---|---|")
+        for title in COMPARISONS:
+            if options.only in title:
                 print_rows(rows, title, outs, options.repeats)
-    if options.only in "classes":
-        ideal = CLASSES * (1 - (1 - 1 / CLASSES) ** BATCH_SIZE)
-        print(f"\nA full shuffle puts {ideal:.0f} of {CLASSES} classes into a batch.\n")
-        print("| Format | Loader | Classes in a batch | Examples each second |")
-        print("|---|---|---|---|")
-        for title, write in SHUFFLED_FORMATS.items():
-            with tempfile.TemporaryDirectory() as folder:
-                out = build_classes(Path(folder) / "out", size, **write)
-                print_rows(shuffle_rows, title, out, options.repeats)
 
 
 if __name__ == "__main__":

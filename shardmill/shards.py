@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import xxhash
 
@@ -25,10 +25,12 @@ def open_shard(out: Folder, shard: Shard) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def open_checked(out: Folder, manifest: Manifest, shard: Shard) -> Iterator[BinaryIO]:
-    """As `open_shard`. A pickle has no checksum of its own, so the manifest's is checked."""
+def open_checked(
+    out: Folder, manifest: Manifest, shard: Shard, index: Any = None
+) -> Iterator[BinaryIO]:
+    """As `open_shard`. If neither it nor its parsed `index` has checksums, it is checked whole."""
     with open_shard(out, shard) as file:
-        if manifest.format.name == "pkl":
+        if not manifest.format.has_checksums(index):
             data = file.read()
             if xxhash.xxh3_128_hexdigest(data) != shard.xxh3_128:
                 raise Damaged("it does not have the manifest's checksum")

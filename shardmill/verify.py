@@ -89,7 +89,8 @@ def _content_problem(out: Folder, manifest: Manifest, shard: Shard) -> str | Non
             return f"{shard.path} does not have the manifest's checksum"
         if index is not None and not format.scans_with_index:
             file.seek(0)
-            next(format.pick(file, manifest.schema, index, np.array([shard.examples - 1]), names))
+            parsed = format.parse_index(file, manifest.schema, index)
+            next(format.pick(file, manifest.schema, parsed, np.array([shard.examples - 1]), names))
     return None
 
 

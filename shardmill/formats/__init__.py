@@ -56,7 +56,7 @@ class Format:
     # The distributions whose versions can change a shard's bytes.
     libraries: ClassVar[tuple[str, ...]] = ()
     scans_with_index: ClassVar[bool] = False
-    # How many bytes of neighbouring rows a shuffling loader should read together.
+    # The most bytes of neighbouring rows that a loader reads together.
     block_bytes: ClassVar[int] = 512 << 10
 
     compression: str = "none"
@@ -77,7 +77,15 @@ class Format:
         """Whether rows are stored in groups that can only be decoded whole."""
         return False
 
-    def group_starts(self, file: BinaryIO, index: bytes | None) -> "np.ndarray":
+    def parse_index(self, file: BinaryIO, schema: "Schema", index: bytes | None) -> Any:
+        """The `index` that `group_starts`, `read_records` and `pick` take. Loaders keep it."""
+        return index
+
+    def has_checksums(self, index: Any) -> bool:
+        """Whether reading with this parsed index checks the bytes that it reads."""
+        return True
+
+    def group_starts(self, index: Any) -> "np.ndarray":
         """The first row of each such group in a shard. By default the shard is one group."""
         import numpy as np
 
@@ -92,7 +100,7 @@ class Format:
         self,
         file: BinaryIO,
         schema: "Schema",
-        index: bytes | None,
+        index: Any,
         wanted: "np.ndarray",
         names: Sequence[str],
     ) -> Iterator[Any]:
@@ -128,7 +136,7 @@ class Format:
         self,
         file: BinaryIO,
         schema: "Schema",
-        index: bytes | None,
+        index: Any,
         wanted: "np.ndarray",
         names: Sequence[str],
     ) -> Iterator[tuple["np.ndarray", "Rows"]]:
@@ -139,7 +147,7 @@ class Format:
         import numpy as np
 
         first = 0
-        for rows in self.scan(file, schema, index, 0, names):
+        for rows in self.scan(file, schema, None, 0, names):
             if wanted[0] < (end := first + len(rows)):
                 yield np.arange(first, end), rows
                 if not len(wanted := wanted[wanted.searchsorted(end) :]):

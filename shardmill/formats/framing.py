@@ -104,7 +104,7 @@ def frames(read: Callable[[int], bytes], *, max_bytes: int, first: int = 0) -> I
         stops: list[int] = []
         while at + HEADER_BYTES <= len(data):
             (length,) = struct.unpack_from("<Q", data, at)
-            if not data.startswith(header(length), at):
+            if not data.startswith(head := header(length), at):
                 raise Damaged(f"record {first + len(stops)} has a wrong length checksum")
             if length > max_bytes:
                 raise Oversized(f"record {first + len(stops)} claims {length:,} bytes")
@@ -113,8 +113,10 @@ def frames(read: Callable[[int], bytes], *, max_bytes: int, first: int = 0) -> I
                 # A read allocates what it asks for, so grow gradually in case the length is bad.
                 wanted = max(wanted, min(end - len(data), 16 * len(data)))
                 break
-            stops.append(end - FOOTER_BYTES)
-            at = end
+            size, last = end - at, len(data) - (end - at)
+            while at <= last and data.startswith(head, at):  # often many have the same length
+                at += size
+                stops.append(at - FOOTER_BYTES)
         if stops:
             starts = np.array([-FOOTER_BYTES, *stops[:-1]]) + FOOTER_BYTES + HEADER_BYTES
             yield Records(np.frombuffer(data, np.uint8), starts, np.array(stops))

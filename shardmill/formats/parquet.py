@@ -1,10 +1,13 @@
 """Parquet shards."""
 
 import json
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from math import prod
+from types import SimpleNamespace
 from typing import BinaryIO
 
 import numpy as np
@@ -33,6 +36,47 @@ _LARGE_EXAMPLE_BYTES = 8 << 20
 _MAX_VALUE_BYTES = 2**31 - (16 << 20)  # a page has a 32-bit size, also after compression
 
 
+class _Footer:
+    """A shard's footer, parsed once because a shuffle returns to the shard for every buffer.
+
+    It holds no open file, and threads may share it.
+    """
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._metadata: pq.FileMetaData | None = None
+        # Making one of Arrow's readers costs a third as much as reading a small row group.
+        self._idle: list[tuple[pq.ParquetFile, SimpleNamespace]] = []
+        with self.reader(file) as shard:
+            self._metadata = metadata = shard.metadata
+            groups = list(map(metadata.row_group, range(metadata.num_row_groups)))
+        self.edges = [0, *accumulate(group.num_rows for group in groups)]  # of the row groups
+        self.sizes = [group.total_byte_size for group in groups]  # before compression
+
+    @contextmanager
+    def reader(self, file: BinaryIO) -> Iterator[pq.ParquetFile]:
+        """A reader of this shard, which reads from `file` until the block ends."""
+        methods = {"read": file.read, "seek": file.seek, "tell": file.tell}
+        try:
+            try:
+                shard, source = self._idle.pop()
+                vars(source).update(methods)
+            except IndexError:
+                source = SimpleNamespace(closed=False, **methods)
+                shard = pq.ParquetFile(
+                    pa.PythonFile(source, "r"),
+                    metadata=self._metadata,
+                    page_checksum_verification=True,
+                    pre_buffer=False,
+                )
+            yield shard
+        except (pa.ArrowInvalid, OSError, KeyError) as error:
+            if getattr(error, "errno", None):  # Arrow reports damage as an OSError without a number
+                raise
+            raise Damaged(str(error).strip()) from error
+        vars(source).update(dict.fromkeys(methods))
+        self._idle.append((shard, source))
+
+
 @dataclass(frozen=True)
 class Parquet(Format):
     """Parquet files with row groups of up to 2 MB. One example's value in a column may have 2 GB.
@@ -56,7 +100,6 @@ class Parquet(Format):
     name = "parquet"
     libraries = ("pyarrow",)
     compressions = ("none", "snappy", "gzip", "zstd")
-    block_bytes = 8 << 20
     has_groups = True
     has_records = True
 
@@ -101,40 +144,43 @@ class Parquet(Format):
         self, file: BinaryIO, schema: Schema, index: bytes | None, row: int, names: Sequence[str]
     ) -> Iterator[Rows]:
         named = {name: schema[name] for name in names}
-        with _open(file) as shard:
-            edges = _group_edges(shard)
-            first = int(edges.searchsorted(row, side="right")) - 1
-            for groups in _read_together(shard, range(first, shard.num_row_groups)):
+        footer = _Footer(file)
+        with footer.reader(file) as shard:
+            first = bisect_right(footer.edges, row) - 1
+            for groups in _read_together(footer, range(first, shard.num_row_groups)):
                 rows = _decode(_read_groups(shard, groups, named), named)
-                yield rows.take(slice(max(row - int(edges[groups[0]]), 0), None))
+                yield rows.take(slice(max(row - footer.edges[groups[0]], 0), None))
+
+    def parse_index(self, file: BinaryIO, schema: Schema, index: bytes | None) -> _Footer:
+        return _Footer(file)
+
+    def group_starts(self, index: _Footer) -> np.ndarray:
+        return np.array(index.edges[:-1], np.int64)
 
     def pick(
         self,
         file: BinaryIO,
         schema: Schema,
-        index: bytes | None,
+        index: _Footer,
         wanted: np.ndarray,
         names: Sequence[str],
     ) -> Iterator[tuple[np.ndarray, Rows]]:
         named = {name: schema[name] for name in names}
-        with _open(file) as shard:
-            for numbers, table in _tables_with(shard, wanted, named):
-                yield numbers, _decode(table, named)
+        for groups, _, table in _tables_with(file, index, wanted, named):
+            yield _row_numbers(index, groups), _decode(table, named)
 
     def read_records(
         self,
         file: BinaryIO,
         schema: Schema,
-        index: bytes | None,
+        index: _Footer,
         wanted: np.ndarray,
         names: Sequence[str],
     ) -> Iterator[pa.Table]:
-        with _open(file) as shard:
-            for numbers, table in _tables_with(shard, wanted, {n: schema[n] for n in names}):
-                low, high = wanted.searchsorted([numbers[0], numbers[-1] + 1])
-                if high - low < len(numbers):
-                    table = table.take(arrow_numbers(numbers.searchsorted(wanted[low:high])))
-                yield table
+        for groups, rows, table in _tables_with(file, index, wanted, {n: schema[n] for n in names}):
+            if len(rows) < len(table):
+                table = table.take(arrow_numbers(_row_numbers(index, groups).searchsorted(rows)))
+            yield table
 
     def decode_records(
         self, records: Iterable[pa.Table], schema: Schema, names: Sequence[str]
@@ -142,17 +188,14 @@ class Parquet(Format):
         named, size = {name: schema[name] for name in names}, 0
         tables: list[pa.Table] = []
         for table in records:
-            if tables and size + table.get_total_buffer_size() > _READ_BYTES:
+            more = table.get_total_buffer_size()
+            if tables and size + more > _READ_BYTES:
                 yield _decode(pa.concat_tables(tables), named)
                 tables, size = [], 0
             tables.append(table)
-            size += table.get_total_buffer_size()
+            size += more
         if tables:
             yield _decode(pa.concat_tables(tables), named)
-
-    def group_starts(self, file: BinaryIO, index: bytes | None) -> np.ndarray:
-        with _open(file) as shard:
-            return _group_edges(shard)[:-1]
 
     def types(self, schema: Schema) -> dict[str, pa.DataType]:
         """The Arrow type of each stored column."""
@@ -245,28 +288,16 @@ def _from_arrow(array: pa.Array) -> Cells:
     return Cells(flat.view(np.uint8), edges * flat.itemsize)
 
 
-@contextmanager
-def _open(file: BinaryIO) -> Iterator[pq.ParquetFile]:
-    try:
-        yield pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=False)
-    except (pa.ArrowInvalid, OSError, KeyError) as error:
-        if getattr(error, "errno", None):  # Arrow reports damage as an OSError without a number
-            raise
-        raise Damaged(str(error).strip()) from error
+def _row_numbers(footer: _Footer, groups: list[int]) -> np.ndarray:
+    return np.concatenate([np.arange(footer.edges[n], footer.edges[n + 1]) for n in groups])
 
 
-def _group_edges(shard: pq.ParquetFile) -> np.ndarray:
-    """The first row of each row group, and the number of rows."""
-    metadata = shard.metadata
-    return np.cumsum([0, *(metadata.row_group(n).num_rows for n in range(shard.num_row_groups))])
-
-
-def _read_together(shard: pq.ParquetFile, groups: Iterable[int]) -> Iterator[list[int]]:
+def _read_together(footer: _Footer, groups: Iterable[int]) -> Iterator[list[int]]:
     """These row groups in short lists, since each read and decode has a high fixed cost."""
     together, size = [], 0
     for group in groups:
         together.append(group)
-        size += shard.metadata.row_group(group).total_byte_size
+        size += footer.sizes[group]
         # The size is that of the encoded values, which may decode to many times as much.
         if size >= _MAX_GROUP_BYTES or len(together) == 8:
             yield together
@@ -276,18 +307,20 @@ def _read_together(shard: pq.ParquetFile, groups: Iterable[int]) -> Iterator[lis
 
 
 def _tables_with(
-    shard: pq.ParquetFile, wanted: np.ndarray, schema: Schema
-) -> Iterator[tuple[np.ndarray, pa.Table]]:
-    """(row numbers, table) for the row groups that hold the sorted `wanted` rows."""
-    edges = _group_edges(shard)
+    file: BinaryIO, footer: _Footer, wanted: np.ndarray, schema: Schema
+) -> Iterator[tuple[list[int], np.ndarray, pa.Table]]:
+    """The row groups that hold the sorted `wanted` rows: their numbers, those rows, their table."""
+    edges = footer.edges
     if wanted[-1] >= edges[-1]:
         raise Damaged(f"it ends after {edges[-1]} examples")
-    needed = np.flatnonzero(np.diff(wanted.searchsorted(edges))).tolist()
-    for groups in _read_together(shard, needed):
-        table = _read_groups(shard, groups, schema)
-        if len(table) != sum(edges[n + 1] - edges[n] for n in groups):
-            raise Damaged("a row group does not hold the rows that the footer says")
-        yield np.concatenate([np.arange(edges[n], edges[n + 1]) for n in groups]), table
+    before = wanted.searchsorted(edges).tolist()  # how many wanted rows precede each group
+    needed = [n for n, (low, high) in enumerate(pairwise(before)) if low < high]
+    with footer.reader(file) as shard:
+        for groups in _read_together(footer, needed):
+            table = _read_groups(shard, groups, schema)
+            if len(table) != sum(edges[n + 1] - edges[n] for n in groups):
+                raise Damaged("a row group does not hold the rows that the footer says")
+            yield groups, wanted[before[groups[0]] : before[groups[-1] + 1]], table
 
 
 def _read_groups(shard: pq.ParquetFile, groups: list[int], schema: Schema) -> pa.Table:

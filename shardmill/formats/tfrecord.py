@@ -11,7 +11,7 @@ import struct
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -25,6 +25,8 @@ from shardmill.schema import Schema
 _BLOCK_BYTES = 4 << 20
 _FLUSH_BYTES = 192 << 10
 _GAP_BYTES = 64 << 10  # reading through this much costs less than another read
+_FRAME_BYTES = framing.HEADER_BYTES + framing.FOOTER_BYTES
+_BEFORE_AND_AFTER = np.array([-1, 0])
 _GZIP_HEADER = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\xff"  # no name, time zero, unknown system
 
 
@@ -49,6 +51,7 @@ class TFRecord(Format):
 
     name = "tfrecord"
     compressions = ("none", "gzip")
+    has_records = True
 
     shape_features: Mapping[str, str] | None = None
     tensor_features: Sequence[str] | None = None
@@ -61,8 +64,8 @@ class TFRecord(Format):
     def has_groups(self) -> bool:
         return self.compression == "gzip"
 
-    def group_starts(self, file: BinaryIO, index: bytes | None) -> np.ndarray:
-        return super().group_starts(file, None) if index is None else index_points(index)[:-1, 0]
+    def group_starts(self, index: bytes | None) -> np.ndarray:
+        return super().group_starts(None) if index is None else index_points(index)[:-1, 0]
 
     def check(self, schema: Schema) -> None:
         self._extras(schema).check()
@@ -112,10 +115,6 @@ class TFRecord(Format):
         for start, stop in runs(sizes.cumsum() // _BLOCK_BYTES):
             yield self._read_spans(file, self._extras(schema), spans[start:stop], names)
 
-    @property
-    def has_records(self) -> bool:
-        return self.compression == "none"
-
     def read_records(
         self,
         file: BinaryIO,
@@ -124,9 +123,19 @@ class TFRecord(Format):
         wanted: np.ndarray,
         names: Sequence[str],
     ) -> Iterator[Any]:
-        if index is not None:
-            spans = _spans_in(file, index, wanted)
-            yield from _read_ranges(file, spans[:, 1], spans[:, 3])
+        if index is None:
+            return
+        if self.compression == "none":
+            yield from _read_ranges(file, _record_ranges(file, index, wanted))
+            return
+        for first, start, last, stop in _spans_in(file, index, wanted).tolist():
+            file.seek(start)
+            data = _inflate(file.read(stop - start))
+            low, high = wanted.searchsorted((first, last)).tolist()
+            if high - low == last - first:
+                yield data
+            else:
+                yield from _some_records(data, wanted[low:high] - first, last - first)
 
     def decode_records(
         self, records: Iterable[Any], schema: Schema, names: Sequence[str]
@@ -147,7 +156,7 @@ class TFRecord(Format):
     ) -> tuple[np.ndarray, Rows]:
         """Decodes the records of all spans in one call, which costs little more than one span."""
         firsts, starts, lasts, stops = spans.T
-        pieces: Iterable[bytes | memoryview] = _read_ranges(file, starts, stops)
+        pieces: Iterable[bytes | memoryview] = _read_ranges(file, _joined(starts, stops))
         if self.compression == "gzip":
             pieces = map(_inflate, pieces)
         try:
@@ -176,36 +185,81 @@ def _spans(index: bytes, rows: np.ndarray) -> np.ndarray:
     """(spans, 4): the index entries before and after each of the sorted rows, deduplicated."""
     points = index_points(index)
     after = points[:, 0].searchsorted(rows, side="right")
-    if (missed := (after == 0) | (after == len(points))).any():
+    if after[0] == 0 or after[-1] == len(points):
+        missed = (after == 0) | (after == len(points))
         raise Damaged(f"its index does not reach example {rows[missed.argmax()]}")
-    after = after[np.diff(after, prepend=0) != 0]
-    spans = np.hstack([points[after - 1], points[after]])
-    edges = spans.reshape(-1, 2)
-    if edges.min() < 0 or (edges[1:] < edges[:-1]).any() or (spans[:, 1] == spans[:, 3]).any():
+    after = np.concatenate([after[:1], after[1:][after[1:] != after[:-1]]])
+    edges = points.take(after[:, None] + _BEFORE_AND_AFTER, axis=0).reshape(-1, 2)
+    steps = edges[1:] - edges[:-1]
+    if min(edges[0].tolist()) < 0 or steps.min() < 0 or not steps[::2, 1].all():
         raise Damaged(f"its index puts example {rows[0]} outside the file")
-    return spans
+    return edges.reshape(-1, 4)
 
 
 def _spans_in(file: BinaryIO, index: bytes, rows: np.ndarray) -> np.ndarray:
     """As `_spans`, but refuses a long one that ends outside the file."""
     spans = _spans(index, rows)
-    # A read allocates what it asks for. In a bucket, getting the size costs a request.
-    is_long = (spans[:, 3] - spans[:, 1]).max() > _BLOCK_BYTES
-    if is_long and spans[-1, 3] > file.seek(0, io.SEEK_END):
+    if _is_outside(file, spans[-1, 3], (spans[:, 3] - spans[:, 1]).max()):
         raise Damaged(f"its index puts example {rows[-1]} outside the file")
     return spans
 
 
-def _read_ranges(file: BinaryIO, starts: np.ndarray, stops: np.ndarray) -> Iterator[memoryview]:
-    """The bytes of sorted ranges. Adjacent ones are joined, and nearby ones share a read."""
+def _record_ranges(file: BinaryIO, index: bytes, rows: np.ndarray) -> list[tuple[int, int]]:
+    """The byte range of each run of neighbours among the sorted rows of a plain shard.
+
+    A shuffle asks this of every shard for every buffer, and it is far quicker than `_spans`.
+    """
+    offsets = index_points(index)[:, 1]
+    if rows[-1] + 1 >= len(offsets):
+        raise Damaged(f"its index does not reach example {rows[-1]}")
+    gaps = (rows[1:] - rows[:-1] > 1).nonzero()[0].tolist()
+    ranges = [
+        (offsets.item(rows.item(a + 1)), offsets.item(rows.item(b) + 1))
+        for a, b in pairwise([-1, *gaps, -1])
+    ]
+    edges = [0, *chain.from_iterable(ranges)]
+    longest = max(stop - start for start, stop in ranges)
+    if edges != sorted(edges) or _is_outside(file, edges[-1], longest):
+        raise Damaged(f"its index puts example {rows[0]} outside the file")
+    return ranges
+
+
+def _is_outside(file: BinaryIO, end: int, size: int) -> bool:
+    """Whether reads of up to `size` bytes are long, and the last would end outside the file."""
+    # A read allocates what it asks for. In a bucket, getting the file's size costs a request.
+    return size > _BLOCK_BYTES and end > file.seek(0, io.SEEK_END)
+
+
+def _joined(starts: np.ndarray, stops: np.ndarray) -> list[tuple[int, int]]:
+    """Sorted ranges, with adjacent ones as one."""
     apart = np.flatnonzero(starts[1:] != stops[:-1])
     starts, stops = starts[np.append(0, apart + 1)], stops[np.append(apart, -1)]
-    far = (starts[1:] - stops[:-1] > _GAP_BYTES) | (np.diff(starts // _BLOCK_BYTES) != 0)
-    for a, b in pairwise([0, *(np.flatnonzero(far) + 1).tolist(), len(starts)]):
-        base = file.seek(int(starts[a]))
-        data = memoryview(file.read(int(stops[b - 1]) - base))
-        for start, stop in zip(starts[a:b].tolist(), stops[a:b].tolist(), strict=True):
+    return list(zip(starts.tolist(), stops.tolist(), strict=True))
+
+
+def _read_ranges(file: BinaryIO, ranges: list[tuple[int, int]]) -> Iterator[memoryview]:
+    """The bytes of sorted ranges. Nearby ones share a read."""
+    cuts = [
+        n
+        for n, (before, (start, _)) in enumerate(pairwise(ranges), 1)
+        if start - before[1] > _GAP_BYTES or start // _BLOCK_BYTES != before[0] // _BLOCK_BYTES
+    ]
+    for a, b in pairwise([0, *cuts, len(ranges)]):
+        base = file.seek(ranges[a][0])
+        data = memoryview(file.read(ranges[b - 1][1] - base))
+        for start, stop in ranges[a:b]:
             yield data[start - base : stop - base]
+
+
+def _some_records(data: bytes, wanted: np.ndarray, count: int) -> Iterator[bytes]:
+    """The `wanted` ones among `count` framed records."""
+    found = framing.frames(io.BytesIO(data).read, max_bytes=example.MAX_RECORD_BYTES)
+    sizes = [size for records in found for size in (records.stops - records.starts).tolist()]
+    if len(sizes) != count:
+        raise Damaged("its records are not where the index says")
+    edges = np.cumsum([0, *sizes]) + np.arange(count + 1) * _FRAME_BYTES
+    for row in wanted.tolist():
+        yield data[edges[row] : edges[row + 1]]
 
 
 def _inflate(data: bytes | memoryview) -> bytes:

@@ -24,7 +24,7 @@ from shardmill.storage.buckets import in_bucket
 _CACHE_BLOCKS = 1024
 _CACHE_BYTES = 256 << 20
 _WINDOW_BLOCKS = 256  # how many places of the split a shuffle aims to mix
-_MIN_BLOCK_BYTES = 32 << 10
+_MIN_BLOCK_BYTES = 64 << 10
 _TRUSTED_COUNT = 1 << 24
 
 
@@ -68,9 +68,8 @@ class SplitReader:
         self.edges = np.cumsum([0, *(shard.examples for shard in self.shards)])
         self.row_bytes = _row_bytes(self.manifest, self.split)
         self._block_rows = self._rows_in(self.manifest.format.block_bytes)
-        self._indexes: dict[int, bytes | None] = {}
+        self._indexes: dict[int, Any] = {}  # by shard, as the format has parsed them
         self._cache: tuple[_Cached, ...] = ()
-        self._groups: np.ndarray | None = None  # the first row of each of the format's own blocks
         self._lengths: dict[str, np.ndarray] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -137,17 +136,18 @@ class SplitReader:
     def blocks(self, window_rows: int, min_rows: int | None = None) -> Blocks:
         """The blocks in which a shuffle reads, for windows of so many rows.
 
-        They are the format's own where it has any, and otherwise small enough for a good mix, but
-        of at least `min_rows`.
+        They are small enough for a good mix, but of at least `min_rows`, and never divide one of
+        the format's own groups.
         """
-        if self._groups is None and self.manifest.format.has_groups:
+        size = min(window_rows // _WINDOW_BLOCKS, self._block_rows)
+        if self.manifest.format.has_groups:
+            numbers = range(len(self.shards))
             with self.explain_replacement():
-                groups = list(self.out.map(self._group_starts, range(len(self.shards))))
-            self._groups = np.concatenate(groups)
-        if self._groups is not None:
-            return Blocks.from_starts(self._groups, len(self))
-        minimum = min_rows or self._rows_in(_MIN_BLOCK_BYTES)
-        size = min(max(window_rows // _WINDOW_BLOCKS, minimum), self._block_rows)
+                self._load_indexes(numbers)
+                groups = np.concatenate([self.edges[n] + self._group_starts(n) for n in numbers])
+            is_first = np.diff(groups // max(size, 1), prepend=-1) > 0
+            return Blocks.from_starts(groups[is_first], len(self))
+        size = min(max(size, min_rows or self._rows_in(_MIN_BLOCK_BYTES)), self._block_rows)
         starts = [np.arange(a, b, size) for a, b in pairwise(self.edges.tolist())]
         return Blocks.from_starts(np.concatenate(starts), len(self))
 
@@ -190,28 +190,41 @@ class SplitReader:
     def _read_index(self, number: int) -> bytes | None:
         return read_index(self.out, self.shards[number])
 
+    def _load_indexes(self, numbers: Iterable[int]) -> None:
+        def load(number: int) -> Any:
+            with open_shard(self.out, self.shards[number]) as file:
+                index = self._read_index(number)
+                return self.manifest.format.parse_index(file, self.manifest.schema, index)
+
+        new = [number for number in numbers if number not in self._indexes]
+        self._indexes.update(zip(new, self.out.map(load, new), strict=True))
+
     def _group_starts(self, number: int) -> np.ndarray:
         shard = self.shards[number]
-        with open_shard(self.out, shard) as file:
-            starts = self.manifest.format.group_starts(file, self._read_index(number))
-            if starts[:1].tolist() != [0] or np.diff(starts, append=shard.examples).min() < 1:
-                raise miscounted(shard)
-        return np.asarray(self.edges[number] + starts)
+        starts = self.manifest.format.group_starts(self._indexes[number])
+        if starts[:1].tolist() != [0] or np.diff(starts, append=shard.examples).min() < 1:
+            raise DatasetError(f"{self.out.locate(shard.path)} is damaged: {miscounted(shard)}")
+        return starts
 
     def _tasks(self, wanted: np.ndarray) -> list[tuple[int, np.ndarray]]:
         """(shard, rows within it). In a bucket a shard has many tasks, so that requests overlap."""
         numbers = self.edges.searchsorted(wanted, side="right") - 1
         within = wanted - self.edges[numbers]
-        keys = numbers
+        tasks = [(int(numbers[start]), within[start:stop]) for start, stop in runs(numbers)]
+        self._load_indexes(number for number, _ in tasks)
         if in_bucket(self.out.url):
-            starts = wanted
-            if self._groups is not None:  # no two tasks may decode the same group
-                starts = self._groups[self._groups.searchsorted(wanted, side="right") - 1]
-            keys = starts - (starts - self.edges[numbers]) % self._block_rows
-        tasks = [(int(numbers[start]), within[start:stop]) for start, stop in runs(keys)]
-        new = list({number for number, _ in tasks if number not in self._indexes})
-        self._indexes.update(zip(new, self.read_indexes(new), strict=True))
+            return [(number, part) for number, rows in tasks for part in self._divide(number, rows)]
         return tasks
+
+    def _divide(self, number: int, rows: np.ndarray) -> list[np.ndarray]:
+        """Rows of one shard, block by block."""
+        if self._indexes[number] is None:  # each task would scan the shard
+            return [rows]
+        starts = rows
+        if self.manifest.format.has_groups:  # no two tasks may decode the same group
+            groups = self._group_starts(number)
+            starts = groups[groups.searchsorted(rows, side="right") - 1]
+        return [rows[start:stop] for start, stop in runs(starts // self._block_rows)]
 
     def _read_together(
         self, tasks: list[tuple[int, np.ndarray]], wanted: np.ndarray
@@ -249,7 +262,7 @@ class SplitReader:
         shard, base, index = self.shards[number], int(self.edges[number]), self._indexes[number]
         format, schema = self.manifest.format, self.manifest.schema
         parts = []
-        with open_checked(self.out, self.manifest, shard) as file:
+        with open_checked(self.out, self.manifest, shard, index) as file:
             for numbers, rows in format.pick(file, schema, index, wanted, self.names):
                 if not len(rows) or numbers[-1] >= shard.examples:
                     raise miscounted(shard)

@@ -51,6 +51,10 @@ def reads(monkeypatch):
             sizes.append(len(data := super().read(size)))
             return data
 
+        def readinto(self, buffer):
+            sizes.append(size := super().readinto(buffer))
+            return size
+
     @contextmanager
     def counted(self, name):
         with Counted(self.locate(name)) as file:
@@ -389,9 +393,17 @@ def test_a_dataset_that_is_replaced_while_it_is_read_says_so(outs, tmp_path, shu
             read()
 
 
-def test_a_shuffle_reads_each_row_group_once_and_mixes_many(tmp_path, reads):
-    out = build(T.ReadRandom(2000), [], tmp_path, workers=1, format="parquet", num_shards=1)
+@pytest.mark.parametrize("num_shards", [1, 3])
+@pytest.mark.parametrize(
+    "write", [{"format": "parquet"}, {"format": "pkl"}, {"compression": "gzip"}], ids=str
+)
+def test_a_shuffle_reads_each_group_once_and_mixes_many(tmp_path, reads, write, num_shards):
+    out = build(T.ReadRandom(2000), [], tmp_path, workers=1, num_shards=num_shards, **write)
     batches = shardmill.load(out).batches(100, shuffle=True, buffer_bytes=2_200_000)
     reads.clear()
-    assert all(len({n // 500 for n in batch}) == 4 for batch in offsets(batches))
-    assert sum(reads) < 1.2 * 2000 * 2048
+    found = list(batches)
+    assert 2000 * 2048 <= sum(reads) < 1.2 * 2000 * 2048
+    assert all(len({n // 500 for n in batch}) == 4 for batch in offsets(found))
+    chunks = np.stack([example["chunk"] for example in shardmill.load(out)])
+    assert sorted(flat(offsets(found))) == list(range(2000))
+    assert all((batch["chunk"] == chunks[batch["offset"]]).all() for batch in found)
