@@ -7,8 +7,7 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from beam_jobs.runners.base import BuildPipeline
-from beam_jobs.runners.local.beam_caches import QuickOptions
-from beam_jobs.runners.local.pipeline import LocalPipeline
+from beam_jobs.runners.local.pipeline import CachedOptions, LocalPipeline
 from beam_jobs.runners.unused_options import refuse_unused
 from shardmill.errors import UsageError
 
@@ -31,7 +30,7 @@ def choose(options: argparse.Namespace, locations: Mapping[str, str]) -> BuildPi
     if not options.wait:
         raise UsageError("--no-wait needs --runner DataflowRunner")
     if name == "direct":
-        return LocalPipeline(QuickOptions(options.beam), options.workers)
+        return LocalPipeline(CachedOptions(options.beam), options.workers)
     if options.workers:
         raise UsageError(f"--workers does not go with {options.runner}; its cluster decides that")
     if name == "dask":

@@ -11,8 +11,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from beam_jobs.cli import launch
 from beam_jobs.cli.options import Parser
 from beam_jobs.runners.choice import choose
-from beam_jobs.runners.local.beam_caches import QuickOptions
-from beam_jobs.runners.local.pipeline import LocalPipeline
+from beam_jobs.runners.local.pipeline import CachedOptions, LocalPipeline
 from shardmill.errors import UsageError
 from transforms.engine.dataset import BuildDataset
 from transforms.settings import check_at_least
@@ -37,7 +36,7 @@ def local_pipeline(
             p | T.BuildDataset(read=T.ReadBytes("text/"), write=T.WriteShards("out/"))
     """
     check_at_least(1, workers=workers)
-    return LocalPipeline(options or QuickOptions([]), workers, processes)
+    return LocalPipeline(options or CachedOptions([]), workers, processes)
 
 
 def pipeline(arguments: Sequence[str] | None = None) -> beam.Pipeline:

@@ -10,7 +10,6 @@ from typing import Any
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from beam_jobs.runners.base import BuildPipeline
-from beam_jobs.runners.local.beam_caches import QuickOptions, remember_signatures
 from beam_jobs.runners.local.fresh_process import FreshProcessRunner
 from beam_jobs.runners.local.runner import LocalRunner
 from shardmill.errors import UsageError
@@ -37,20 +36,29 @@ def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     return cores
 
 
+class CachedOptions(PipelineOptions):
+    """Keeps its views. Beam makes an argument parser for each, which costs a build 0.1 s."""
+
+    def view_as(self, cls: Any) -> Any:
+        views = self.__dict__.setdefault("_views", {})
+        if cls not in views:
+            views[cls] = super().view_as(cls)
+        return views[cls]
+
+
 class LocalPipeline(BuildPipeline):
     """A pipeline on this machine. The arguments are those of `runners.local_pipeline`."""
 
     def __init__(
         self, options: PipelineOptions, workers: int | None, processes: bool | None = None
     ) -> None:
-        remember_signatures()
         given = options.get_all_options(drop_default=True, retain_unknown_options=True)
         # Beam's default is 1, so only the flags tell whether a 1 was asked for.
         has_flag = any(flag.startswith("--direct_num_workers") for flag in options._flags or ())
         count = given.pop("direct_num_workers", 1 if has_flag else None)
         mode = given.pop("direct_running_mode", None)
         if count is not None or mode:  # Beam must not start workers of its own
-            options = QuickOptions([], **given)
+            options = CachedOptions([], **given)
         if count is not None:
             if count < 0:
                 raise UsageError(f"--direct_num_workers is 1 or more, or 0 for all; not {count}")
