@@ -1,7 +1,9 @@
 """The music steps against plain loops."""
 
+import apache_beam as beam
 import numpy as np
 import pytest
+from apache_beam.testing.util import assert_that, equal_to
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -129,3 +131,11 @@ def test_toy_songs_have_the_stated_distributions():
     assert (walks[:, 0, 0] > 0).mean() == pytest.approx(0.8, abs=0.03)
     assert (np.abs(walks[:, 0]) - 5).std() == pytest.approx(0.01, rel=0.05)
     assert (walks[:, 1] - walks[:, 0]).std() == pytest.approx(0.1, rel=0.05)
+
+
+@pytest.mark.parametrize(("given", "expected"), [(6, 4), (180, 180), (6.0, 6.0), ("long", "long")])
+def test_only_a_length_in_steps_becomes_the_windows(given, expected):
+    with beam.Pipeline("FnApiRunner") as p:
+        songs = p | beam.Create([{"song": np.ones((6, 2)), "length": given}])
+        lengths = songs | T.WindowSongs(4) | beam.Map(lambda example: example["length"])
+        assert_that(lengths, equal_to([expected] * 2))

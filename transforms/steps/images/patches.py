@@ -79,7 +79,10 @@ class ExtractPatches(Step):
     def output_schema(self, schema: Schema) -> Schema:
         given = self._column(schema, self.column)
         if len(given.shape) not in (2, 3):
-            raise self._wrong_shape(given)
+            advice = (
+                "Decode it first" if len(given.shape) < 2 else "Give one at a time"
+            )
+            raise self._wrong_shape(given, advice)
         patch = Column(given.dtype, (*self.patch_size, *given.shape[2:]))
         masks = {name: self._column(schema, name) for name in self.masks}
         cut = {n: Column(c.dtype, (*self.patch_size, *c.shape[2:])) for n, c in masks.items()}
@@ -88,7 +91,8 @@ class ExtractPatches(Step):
     def apply(self, batch: Batch) -> Iterator[Rows | Drop | Failure]:
         for row, image in enumerate(batch.columns[self.column]):
             if image.ndim != 2 and not _is_channel_last(image.shape, self.patch_size):
-                raise self._wrong_shape(image.shape)
+                advice = "If its channels come first, give np.moveaxis(image, 0, -1)"
+                raise self._wrong_shape(image.shape, advice)
             grid = patch_grid(image, self.patch_size, self._stride)
             offsets = self._patch_offsets(batch.offset.item(row), len(image), *grid.shape[:2])
             masks = {name: batch.columns[name][row] for name in self.masks}
@@ -117,10 +121,10 @@ class ExtractPatches(Step):
                     return offset + positions
         return np.arange(offset * down * across, (offset + 1) * down * across)
 
-    def _wrong_shape(self, given: object) -> UsageError:
+    def _wrong_shape(self, given: object, advice: str) -> UsageError:
         return UsageError(
             f"ExtractPatches takes one image of (H, W) or (H, W, channels), and {self.column!r} "
-            f"is {given}. If its channels come first, give np.moveaxis(image, 0, -1)."
+            f"is {given}. {advice}."
         )
 
 

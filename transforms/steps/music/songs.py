@@ -125,7 +125,8 @@ class WindowSongs(_SongStep):
     """Cuts each song into windows, each with the step that follows it.
 
     Replaces a song of (T, ...) with `inputs` (context_length, ...) and `targets` (...). A window's
-    offset is its first step. A column `length` becomes the window's length.
+    offset is its first step. A column `length` that holds the song's steps, as that of
+    `UnsparsifyNotes` does, becomes the window's length.
 
     Args:
         context_length: The steps in a window.
@@ -166,8 +167,10 @@ class WindowSongs(_SongStep):
 
     def apply(self, batch: Batch) -> Iterator[Rows | Note]:
         context, span = self.context_length, self.context_length + bool(self.targets)
-        if "length" in batch.columns:
-            lengths = np.full_like(batch.columns["length"], context)
+        lengths = batch.columns.get("length")
+        if isinstance(lengths, np.ndarray) and lengths.ndim == 1 and lengths.dtype.kind in "iu":
+            lengths = lengths.copy()
+            lengths[lengths == [len(song) for *_, song in self._songs(batch)]] = context
             batch = batch.with_columns(length=lengths)
         for row, name, song in self._songs(batch):
             spans = windows(song, span, self.stride)

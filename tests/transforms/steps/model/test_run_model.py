@@ -1,6 +1,7 @@
 """RunModel, with models of a few lines of NumPy."""
 
 import os
+from contextlib import nullcontext
 
 import apache_beam as beam
 import numpy as np
@@ -11,10 +12,12 @@ from apache_beam.testing.util import assert_that, equal_to
 
 import shardmill
 import transforms as T
+from beam_jobs import runners
 from shardmill import BadInput, Column, Rows, UsageError
 from tests.support import build_text, plain_chunks, published, write_files
 from tests.transforms.test_adapter import in_one_window, pipeline, timed
 from transforms.code_hash import code_hash
+from transforms.steps.model import cuda
 from transforms.testing import equal_examples
 
 
@@ -200,6 +203,60 @@ def test_a_model_handler():
     assert step.device == "cuda"
     with pytest.raises(UsageError, match="cannot use cuda, and took cpu"):
         list(step.stream([batch("a", np.arange(2))]))
+
+
+def test_a_handler_on_another_device_is_refused():
+    assert T.RunModel(Scale("GPU"), device="cuda").device == "cuda"
+    with pytest.raises(UsageError, match="device='cuda', and its handler uses cpu"):
+        T.RunModel(Scale(), device="cuda")
+
+
+@pytest.mark.parametrize(
+    ("device", "moved_in", "message"),
+    [
+        ("cuda", "load", None),
+        ("cuda", None, "has put nothing on a GPU"),
+        ("cpu", "load", "its model uses a GPU"),
+        ("cpu", "call", "its model uses a GPU"),
+    ],
+)
+def test_the_model_is_on_the_device_that_is_named(monkeypatch, device, moved_in, message):
+    stages = []
+    monkeypatch.setattr(cuda, "is_in_use", lambda: moved_in in stages)
+    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":16:8")
+
+    def load():
+        stages.append("load")
+        return lambda x: stages.append("call") or x
+
+    with pytest.raises(UsageError, match=message) if message else nullcontext():
+        [result] = T.RunModel(load, "x", device=device).stream([batch("a", np.arange(2))])
+        assert result.columns["embedding"].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("device", "given", "used"), [("cpu", None, 8), ("cuda", None, 2), ("cuda", 5, 5)]
+)
+def test_a_gpu_gets_few_workers_by_default(monkeypatch, device, given, used):
+    monkeypatch.setattr("beam_jobs.runners.local.pipeline.usable_cores", lambda: 8)
+    monkeypatch.setattr("beam_jobs.runners.base.BuildPipeline.run", lambda _: None)
+    p = runners.local_pipeline(given)
+    p | beam.Create([1]) | T.RunModel(abs, device=device).with_exception_handling()
+    p.run()
+    assert p.runner.workers == used
+
+
+@pytest.mark.extras
+def test_pytorch_is_deterministic_on_a_gpu_and_may_give_bfloat16():
+    torch = pytest.importorskip("torch")
+
+    def model(x):
+        assert torch.are_deterministic_algorithms_enabled()
+        return torch.from_numpy(x).bfloat16()
+
+    rows, _ = stream(model, batch("a", np.array([1.5, 257.0])), device="mps")
+    assert (rows.columns["y"].dtype, rows.columns["y"].tolist()) == (np.float32, [1.5, 256])
+    assert not torch.are_deterministic_algorithms_enabled()
 
 
 @pytest.mark.extras
