@@ -15,12 +15,12 @@ class Staged:
     A runner limits the size of the graph, and OUT is the one place that all workers can reach.
     """
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes | bytearray) -> None:
         self.digest = xxhash.xxh3_128_hexdigest(data)
-        self._place: bytes | Folder = data
+        self._place: bytes | bytearray | Folder = data
 
-    def read(self) -> bytes:
-        if isinstance(self._place, bytes):
+    def read(self) -> bytes | bytearray:
+        if not isinstance(self._place, Folder):
             return self._place
         data = self._place.read(self.digest) or b""
         if xxhash.xxh3_128_hexdigest(data) != self.digest:
@@ -28,7 +28,7 @@ class Staged:
         return data
 
     def moved_to(self, folder: Folder) -> "Staged":
-        folder.write(self.digest, self.read())
+        folder.write(self.digest, [self.read()])
         moved = copy(self)
         moved._place = folder
         return moved

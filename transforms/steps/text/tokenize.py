@@ -122,7 +122,7 @@ class Tokenize(TextStep):
         if (tokenizer := _compiled.get(self.digest)) is None:
             if (own := import_tokenizers().__version__) != self._release:
                 raise BuildError(f"a worker has tokenizers {own}, and the launcher {self._release}")
-            tokenizer = LoadedTokenizer(self._definition.read())
+            tokenizer = LoadedTokenizer(bytes(self._definition.read()))
             _compiled.clear()
             _compiled[self.digest] = tokenizer
         return tokenizer
