@@ -25,7 +25,7 @@ class DocumentJob(FileJob):
     max_chars: int | None = setting(None, "leave out longer documents")
     near_dedup: float | None = setting(
         None,
-        "leave out documents whose word 5-grams are this similar to an earlier one's; 0.8 if bare",
+        "keep one of each cluster of documents whose word 5-grams are this similar; 0.8 if bare",
         parse=float,
         metavar="SIMILARITY",
         bare=0.8,

@@ -15,7 +15,11 @@ from benchmarks import options, text_corpus
 from benchmarks.measure import Measure, measure
 from benchmarks.results import extrapolate
 
-PARTS = ("tokens", "near-dedup", "accuracy")
+PARTS = (
+    "tokens",
+    "near-dedup",
+    "accuracy",
+)  # "memory" needs much disk space, so it runs only if named
 
 _GIGABYTE = 1_000_000_000
 _PAIRS = 3000
@@ -59,6 +63,27 @@ class Benchmark:
             copies = [2 * n + 1 for n, pair in enumerate(pairs) if low <= pair[2] <= high]
             share = sum(f"{path.name}#{n}" in removed for n in copies) / len(copies)
             print(f"  similarity {low} to {high}: {share:.2%} of {len(copies):,} removed")
+
+    def memory(self) -> None:
+        """Runs each job once on the corpus, and once on ten copies of it."""
+        larger = self._given.dir / "text-ten-times"
+        for job, *more in [
+            ("tokens", "--tokenizer", self._tokenizer),
+            ("documents", "--near-dedup"),
+        ]:
+            shutil.rmtree(larger, ignore_errors=True)
+            corpus = self._corpus(self._size)
+            text_corpus.repeated(corpus, larger, 10, distinct=job == "documents")
+            print(f"{job} {more[0]}")
+            runs = [self._once(self._build(job, each, *more)) for each in (corpus, larger)]
+            for times, run in zip((1, 10), runs, strict=True):
+                peak, growth = run.largest_process, run.largest_process / runs[0].largest_process
+                print(
+                    f"  {times * self._size / 1e6:,.0f} MB to {run.output_bytes / 1e6:,.0f} MB in "
+                    f"{run.seconds:.1f} s: largest process {peak / 1e6:.0f} MB, {growth:.2f}×",
+                    flush=True,
+                )
+        shutil.rmtree(larger)
 
     def _ours(self, job: str, *more: str) -> Measure:
         """Also runs it on a tenth of the corpus, to show how memory grows."""
@@ -112,11 +137,12 @@ class Benchmark:
 
     def _measure(self, command: list[str]) -> Measure:
         """The run with the median time."""
-        runs = []
-        for _ in range(self._given.repeats):
-            shutil.rmtree(self._out, ignore_errors=True)
-            runs.append(measure(command, self._out, self._given.workers))
+        runs = [self._once(command) for _ in range(self._given.repeats)]
         return sorted(runs)[len(runs) // 2]
+
+    def _once(self, command: list[str]) -> Measure:
+        shutil.rmtree(self._out, ignore_errors=True)
+        return measure(command, self._out, self._given.workers)
 
 
 def main() -> None:
@@ -124,7 +150,7 @@ def main() -> None:
     parser.set_defaults(corpora=Path())  # it needs none
     parser.add_argument("--scale", type=float, default=1, help="gigabytes of text")
     parser.add_argument("--workers", type=int, default=os.cpu_count())
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--only", nargs="+", choices=[*PARTS, "memory"], default=PARTS)
     parser.add_argument("--in-full", action="store_true", help="give slow peers all of the text")
     parser.add_argument("--datatrove", metavar="PYTHON", help="of an environment with datatrove")
     parser.add_argument(

@@ -7,7 +7,11 @@ import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from itertools import product
 from pathlib import Path
+from string import ascii_letters, ascii_lowercase
+
+import msgspec
 
 FILES = 8
 
@@ -50,6 +54,26 @@ def corpus(cache: Path, folders: Sequence[Path], size: int) -> Path:
         else:
             raise SystemExit(f"--text has only {written:,} bytes; add folders, or lower --scale")
     return draft.rename(folder)
+
+
+def repeated(source: Path, folder: Path, times: int, *, distinct: bool) -> None:
+    """Fills a new folder with copies of a corpus, for more text than the machine has.
+
+    If `distinct`, each copy's letters are shifted in the alphabet. It then has the original's near
+    copies within it, and next to none in the other copies.
+    """
+    folder.mkdir()
+    for number, path in product(range(times), sorted(source.iterdir())):
+        target = folder / f"{number}-{path.name}"
+        if not (distinct and number):
+            os.link(path, target)
+            continue
+        shifted = ascii_lowercase[number:] + ascii_lowercase[:number]
+        table = bytes.maketrans(ascii_letters.encode(), (shifted + shifted.upper()).encode())
+        with open(path, "rb") as lines, open(target, "wb") as file:
+            for record in map(msgspec.json.decode, lines):
+                record["text"] = record["text"].encode().translate(table).decode()
+                file.write(msgspec.json.encode(record) + b"\n")
 
 
 def shingles(text: str) -> set[tuple[str, ...]]:

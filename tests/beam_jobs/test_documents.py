@@ -139,6 +139,18 @@ def test_copies_across_named_splits(tmp_path, capsys):
     assert page.index(TEXTS[1] + "<") < page.index(near) and "Left out" in page
 
 
+def test_one_document_is_kept_of_a_chain_of_near_copies_in_many_tasks(tmp_path):
+    words = prose(999, 900).split()
+    chain = [" ".join(words[at : at + 400]) for at in range(0, 500, 20)]  # the ends share no words
+    order = np.random.default_rng(0).permutation(len(chain))
+    write_files(tmp_path, {"a.jsonl": jsonl([*(chain[n] for n in order), TEXTS[0]])})
+    for out, workers in [("one", 1), ("two", 2)]:
+        build(T.ReadDocuments("a.jsonl"), [T.DropDuplicates(0.8)], out, workers)
+    assert list(texts("one").values()) == [chain[order[0]], TEXTS[0]]
+    assert entries("one") == entries("two")
+    assert "line 2: in one cluster of near copies with a.jsonl#0" in str(entries("one"))
+
+
 def test_groups_leave_out_copies_in_other_splits(tmp_path):
     write_files(tmp_path / "in", {f"{n}/a.jsonl": jsonl([TEXTS[0], TEXTS[n]]) for n in range(1, 9)})
     build(T.ReadDocuments("in"), [], "out", 1, split="train=0.5,test=0.5", group_by="folder")

@@ -1,10 +1,13 @@
 """The pass that finds copies among documents, before any task writes rows.
 
-    tasks | Sign ─by key─▶ Match ─by task─▶ Decide ─▶ Conclude
+    tasks | Sign ─by key─▶ Match ─by task─▶ [Link ─▶ FollowLinks] ─▶ Decide ─▶ Conclude
 
 Sign reads a task and makes records of its documents' digests and MinHash bands. They are grouped
 by their keys' first bits, so each Match holds a bounded share of the corpus. The records lie in
 work files, and the GroupByKeys carry their places, since a local runner groups in memory.
+
+Near copies form clusters. In each round of Link all tasks join theirs side by side, as `clusters`
+describes. FollowLinks is one worker, which finishes the few that are still open.
 """
 
 import json
@@ -23,7 +26,7 @@ from shardmill.errors import UsageError
 from shardmill.rows import runs
 from transforms.batch import WHOLE_FILE, Failure
 from transforms.decode.documents import COMPRESSED
-from transforms.engine import matching, signatures
+from transforms.engine import clusters, matching, signatures
 from transforms.engine.context import COMPARED, KEPT_TASKS, PLAN, Context, damaged
 from transforms.engine.outcomes import Planned
 from transforms.engine.positions import Positions
@@ -41,6 +44,7 @@ _FILE_BYTES = 24 << 20  # of records, held before they are written
 _SIGNED_ROWS = 2048  # at a time
 _MAX_GROUP_BITS = 12
 _GROUP_INPUT_BYTES = 32 << 20  # for each group of keys; 16 times as many without MinHash
+_LINK_ROUNDS = 3  # each leaves about a quarter of the links open
 _SHOWN = 8  # about how many pairs the report gets
 _RANK_SHIFT = 60  # in `order`: the split's rank, above the position of the file's line of _NAMES
 _REREAD = (1 << _RANK_SHIFT) - 1  # the order of a published file that an append reads again
@@ -64,16 +68,32 @@ def compare(
         [number, task, [orders[part.input.split, part.input.name] for part in task.parts]]
         for number, task in enumerate(tasks)
     )
-    old_lines = ([signatures.OLD_TASK, s, [old_orders[s.split, n] for n in s.files]] for s in old)
+    old_lines = ([matching.OLD_TASK, s, [old_orders[s.split, n] for n in s.files]] for s in old)
     save_work(context, _TASKS, enumerate(map(json_line, chain(lines, old_lines))))
     bits = _group_bits(items.values(), signatures.text_bytes(old, comparison.near), comparison)
     sign = Sign(context, comparison, reader, steps[: comparison.place], bits, len(old))
-    return (
+    by_task = (
         spread_work(begin, done, context, _TASKS, "TasksToCompare")
         | "Sign" >> keyed(beam.ParDo(sign), reads=True)
         | "GroupByDigest" >> beam.GroupByKey()
         | "Match" >> keyed(beam.FlatMap(_match, context, comparison, bits), reads=True)
         | "GroupByTask" >> beam.GroupByKey()
+    )
+    if comparison.near:
+        for number in range(1, _LINK_ROUNDS + 1):
+            link = beam.FlatMap(_link, context, is_last=number == _LINK_ROUNDS)
+            by_task = (
+                by_task
+                | f"Link{number}" >> keyed(link, reads=True)
+                | f"GroupLinks{number}" >> beam.GroupByKey()
+            )
+        by_task = (
+            by_task
+            | "FollowLinks" >> keyed(beam.FlatMap(_follow_links, context), reads=True)
+            | "GroupClusters" >> beam.GroupByKey()
+        )
+    return (
+        by_task
         | "Decide" >> keyed(beam.FlatMap(_decide, context, comparison), reads=True)
         | "GatherVerdicts" >> beam.GroupByKey()
         | "Conclude" >> keyed(beam.FlatMap(_conclude, context, comparison))
@@ -128,7 +148,7 @@ class Sign(beam.DoFn):
     def process(self, place: Line) -> Iterator[Keyed]:
         for line in self._context.run.read_range(_TASKS, *place).splitlines():
             number, document, orders = json.loads(line)
-            if number == signatures.OLD_TASK:
+            if number == matching.OLD_TASK:
                 yield from self._published(signatures.Section(*document), orders)
                 continue
             task, failed = Task.from_json(document), dict[str, str]()
@@ -223,26 +243,70 @@ def _match(
     matches = matching.find_matches(
         records, comparison.near, across_splits=comparison.across_splits
     )
-    matches = matches[matches["copy"]["task"] != signatures.OLD_TASK]
+    matches = matches[matches["copy"]["task"] != matching.OLD_TASK]
     if not len(matches):
         return
     for task, place in _write_groups(context, matches, matches["copy"]["task"]):
         yield task, ("copies", place)
     # Near copies show more than exact ones do.
+    matches = matching.best_matches(matches)
     shown = matches[np.argsort(matches["similarity"] == matching.EXACT, kind="stable")]
-    shown = shown[shown["original"]["task"] != signatures.OLD_TASK]  # whose text is not at hand
+    shown = shown[shown["original"]["task"] != matching.OLD_TASK]  # whose text is not at hand
     for pair in shown[: 0 if comparison.only_warns else max(_SHOWN >> bits, 1)]:
         copy = pair["copy"].item()[:2]
         for document in (pair["copy"].item(), pair["original"].item()):
             yield document[2], ("shown", (document[:2], copy))
 
 
+def _by_kind(values: Iterable[tuple[str, Any]]) -> dict[str, list[Any]]:
+    given = defaultdict(list)
+    for kind, value in values:
+        given[kind].append(value)
+    return given
+
+
+def _link(group: tuple[int, Iterable[Any]], context: Context, is_last: bool) -> Iterator[Keyed]:
+    """Joins a task's clusters. The last round's stars and links all go to FollowLinks."""
+    task, given = group[0], _by_kind(group[1])
+    stars, new = given.pop("stars", []), given.pop("links", [])
+    for kind, values in given.items():
+        yield from ((task, (kind, value)) for value in values)
+    if new := new if stars else given["copies"] + new:
+        own, links = clusters.contract(_read(context, stars + new, matching.MATCH), task)
+        stars = _write_matches(context, own)
+        if is_last:
+            yield from ((-1, ("links", place)) for place in _write_matches(context, links))
+        elif len(links):
+            places = _write_groups(context, links, links["copy"]["task"])
+            yield from ((other, ("links", place)) for other, place in places)
+    for place in stars:
+        yield (-1, ("stars", (task, place))) if is_last else (task, ("stars", place))
+
+
+def _follow_links(group: tuple[int, Iterable[Any]], context: Context) -> Iterator[Keyed]:
+    if group[0] >= 0:
+        yield from ((group[0], value) for value in group[1])
+        return
+    given = _by_kind(group[1])
+    stars = {task: [place] for task, place in given["stars"]}
+    clusters.follow_links(
+        _read(context, given["links"], matching.MATCH),
+        load=lambda task: _read(context, stars.get(task, []), matching.MATCH),
+        save=lambda task, own: stars.update({task: _write_matches(context, own)}),
+    )
+    yield from ((task, ("stars", place)) for task, places in stars.items() for place in places)
+
+
+def _write_matches(context: Context, matches: np.ndarray) -> list[Any]:
+    """Gives their place in a list, which is empty if there are none."""
+    groups = np.zeros(len(matches), int)
+    return [place for _, place in _write_groups(context, matches, groups)] if len(matches) else []
+
+
 def _decide(
     group: tuple[int, Iterable[Any]], context: Context, comparison: Comparison
 ) -> Iterator[Keyed]:
-    given = defaultdict(list)
-    for kind, value in group[1]:
-        given[kind].append(value)
+    given = _by_kind(group[1])
     file_at = cache(partial(_file_at, context))
 
     def source(order: int, number: int) -> str:
@@ -251,9 +315,15 @@ def _decide(
 
     copies, shown = {}, defaultdict(set)
     matches = matching.best_matches(_read(context, given["copies"], matching.MATCH))
-    for copy, original, similarity in matches.tolist():
-        relation = f"about {min(similarity, 0.99):.0%} the same as"
-        reason = "the same text as" if similarity == matching.EXACT else relation
+    stars = _read(context, given["stars"], matching.MATCH)
+    # A document's own match, if it has one, comes later and replaces its cluster's.
+    for copy, original, similarity in chain(stars.tolist(), matches.tolist()):
+        if similarity == matching.EXACT:
+            reason = "the same text as"
+        elif similarity:
+            reason = f"about {min(similarity, 0.99):.0%} the same as"
+        else:
+            reason = "in one cluster of near copies with"
         where = "" if copy[3] == original[3] else f" in {file_at(original[0])[0]}"
         copies[source(*copy[:2])] = f"{reason} {source(*original[:2])}{where}"
     for document, copy in given["shown"]:

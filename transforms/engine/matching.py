@@ -8,6 +8,7 @@ import xxhash
 from transforms.steps.text.ngrams import PERMUTATIONS, minhash, mix
 
 EXACT = 2.0  # in place of a similarity: the same text
+OLD_TASK = 2**32 - 1  # of a published document
 
 # `order` is the document's split's rank and then its file's place, so that the least is kept.
 DOCUMENT = np.dtype([("order", "<u8"), ("number", "<i8"), ("task", "<u4"), ("split", "<u4")])
@@ -16,6 +17,7 @@ MATCH = np.dtype([("copy", DOCUMENT), ("original", DOCUMENT), ("similarity", "<f
 _SKETCH_WORDS = PERMUTATIONS // 16  # a sketch has 4 bits of each value of a MinHash signature
 _LOW_BITS = np.uint64(0x1111111111111111)
 _LEADERS = 64  # the most documents under one key that the others are compared with
+_NEIGHBOURS = 32  # each document is also compared with so many before it under its key
 
 
 def record_type(near: float | None) -> np.dtype:
@@ -52,46 +54,105 @@ def make_records(
 
 
 def find_matches(records: np.ndarray, near: float | None, *, across_splits: bool) -> np.ndarray:
-    """Each document that is a copy of an earlier one with the same key, with its best match.
+    """Pairs of a document and an earlier one that it is a copy of, among those that share a key.
 
-    Under each key the first document leads, and takes its copies. The first of the rest leads
-    next, and so on, which keeps the work linear however many share a key.
+    They are enough to connect each cluster, and the work is linear however many share a key.
     """
     document = records["document"]
-    rest = np.lexsort((document["number"], document["order"], records["key"]))
-    found = [np.zeros(0, MATCH)]
+    order = np.lexsort((document["number"], document["order"], records["key"]))
+    order = order[_is_shared(records["key"][order])]
+    pairs = _with_leaders(records, order, near or EXACT)
+    if near:
+        pairs = _with_neighbours(records, order, near, pairs)
+    matches = np.zeros(pairs.shape[1], MATCH)
+    matches["copy"], matches["original"] = document[pairs]
+    matches["similarity"] = _similarity(records, *pairs)
+    if across_splits:
+        matches = matches[matches["copy"]["split"] != matches["original"]["split"]]
+    matches = _in_order(matches)
+    return np.asarray(matches[_is_first(matches)])
+
+
+def _with_leaders(records: np.ndarray, rest: np.ndarray, least: float) -> np.ndarray:
+    """Under each key the first record leads, and takes its copies. The first of the rest is next.
+
+    Gives (2, pairs): the positions of the copies, and those of their leaders.
+    """
+    found = [np.zeros((2, 0), np.int64)]
     for _ in range(_LEADERS):
-        keys = records["key"][rest]
-        leads = np.concatenate([[True], keys[1:] != keys[:-1]])[: len(rest)]
+        leads = _is_first(records["key"][rest])
         leaders, rest = rest[leads][leads.cumsum() - 1][~leads], rest[~leads]
         if not len(rest):
             break
-        similarity = _similarity(records["sketch"][rest], records["sketch"][leaders])
-        similarity[records["digest"][rest] == records["digest"][leaders]] = EXACT
-        is_copy = similarity >= (near or EXACT)
-        matches = np.zeros(np.count_nonzero(is_copy), MATCH)
-        matches["copy"], matches["original"] = document[rest[is_copy]], document[leaders[is_copy]]
-        matches["similarity"], rest = similarity[is_copy], rest[~is_copy]
-        found.append(matches)
-    matches = np.concatenate(found)
-    if across_splits:
-        matches = matches[matches["copy"]["split"] != matches["original"]["split"]]
-    return best_matches(matches)
+        is_copy = _similarity(records, rest, leaders) >= least
+        found.append(np.stack([rest[is_copy], leaders[is_copy]]))
+        rest = rest[~is_copy]
+    return np.concatenate(found, axis=1)
+
+
+def _with_neighbours(
+    records: np.ndarray, order: np.ndarray, near: float, pairs: np.ndarray
+) -> np.ndarray:
+    """Adds the pairs of neighbours under a key that join clusters, or are a copy's only match."""
+    by_text = np.lexsort((records["digest"][order], records["key"][order]))  # which is stable
+    order = order[np.sort(by_text[_is_first(records[["key", "digest"]][order[by_text]])])]
+    keys, later = records["key"][order], np.arange(len(order))
+    firsts, is_copy = components(np.arange(len(records)), *pairs), np.zeros(len(records), bool)
+    found = [pairs]
+    for distance in range(1, _NEIGHBOURS + 1):
+        is_copy[found[-1][0]] = True
+        later = later[later >= distance]
+        later = later[keys[later] == keys[later - distance]]
+        if not len(later):
+            break
+        pairs = order[np.stack([later, later - distance])]
+        pairs = pairs[:, (firsts[pairs[0]] != firsts[pairs[1]]) | ~is_copy[pairs[0]]]
+        found.append(pairs := pairs[:, _similarity(records, *pairs) >= near])
+        firsts = components(firsts, *pairs)
+    return np.concatenate(found, axis=1)
+
+
+def components(firsts: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """For each node the least one that it is connected with, once there are edges from `a` to `b`.
+
+    `firsts` says the same without these edges.
+    """
+    firsts = firsts.copy()
+    while (is_open := firsts[a] != firsts[b]).any():
+        a, b = firsts[a[is_open]], firsts[b[is_open]]
+        np.minimum.at(firsts, np.maximum(a, b), np.minimum(a, b))
+        while (firsts != (further := firsts[firsts])).any():
+            firsts = further
+    return firsts
 
 
 def best_matches(matches: np.ndarray) -> np.ndarray:
     """For each copy, in their order, the match with the earliest document."""
+    matches = _in_order(matches)
+    return np.asarray(matches[_is_first(matches["copy"])])
+
+
+def _in_order(matches: np.ndarray) -> np.ndarray:
     copy, original = matches["copy"], matches["original"]
     keys = original["number"], original["order"], copy["number"], copy["order"]
-    matches = matches[np.lexsort(keys)]
-    is_first = np.concatenate([[True], matches["copy"][1:] != matches["copy"][:-1]])
-    return np.asarray(matches[is_first[: len(matches)]])
+    return np.asarray(matches[np.lexsort(keys)])
 
 
-def _similarity(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """The Jaccard estimate of pairs of sketches, of whose values 1 in 16 agree by chance."""
-    if not a.shape[1]:
-        return np.zeros(len(a))
-    bits = a ^ b
+def _is_first(values: np.ndarray) -> np.ndarray:
+    """Whether each value differs from the one before."""
+    return np.concatenate([[True], values[1:] != values[:-1]])[: len(values)]
+
+
+def _is_shared(values: np.ndarray) -> np.ndarray:
+    """Whether each value equals one of its neighbours."""
+    is_first = _is_first(values)
+    return np.asarray(~(is_first & np.roll(is_first, -1)))
+
+
+def _similarity(records: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """`EXACT`, or the Jaccard estimate of two sketches, of whose values 1 in 16 agree by chance."""
+    is_exact = records["digest"][a] == records["digest"][b]
+    bits = records["sketch"][a] ^ records["sketch"][b]
     unequal = np.bitwise_count((bits | bits >> 1 | bits >> 2 | bits >> 3) & _LOW_BITS).sum(axis=1)
-    return np.asarray(1 - unequal / PERMUTATIONS * 16 / 15)
+    estimate = 1 - unequal / PERMUTATIONS * 16 / 15 if bits.shape[1] else 0.0
+    return np.where(is_exact, EXACT, estimate)

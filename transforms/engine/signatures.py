@@ -18,8 +18,6 @@ from transforms.engine import matching
 from transforms.engine.context import SIGNATURES, Context, damaged
 from transforms.steps.text.ngrams import PERMUTATIONS
 
-OLD_TASK = 2**32 - 1  # in a published document's record
-
 _OF_TASKS = "compare/signatures"
 _BLOCK_BYTES = 4 << 20
 _EXPANDED = 2048  # documents at a time
@@ -65,7 +63,7 @@ def unpack(
             records[name] = packed[name]
         documents = records["document"]
         documents["order"], documents["number"] = order_of[packed["file"]], packed["number"]
-        documents["task"], documents["split"] = OLD_TASK, split
+        documents["task"], documents["split"] = matching.OLD_TASK, split
         has_words = packed["bands"].any(axis=1)
         bands = records[has_words].repeat(packed["bands"].shape[1])
         bands["key"] = packed["bands"][has_words].ravel()

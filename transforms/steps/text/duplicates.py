@@ -20,8 +20,9 @@ class DropDuplicates(TextStep):
     the build first runs the reader and the earlier steps over all inputs, and compares the rows.
 
     Args:
-        near_dedup: Also leaves out a document whose word 5-grams have at least this Jaccard
-            similarity to an earlier one's, as MinHash estimates it. From 0.5 to 1.
+        near_dedup: Also keeps only the first of each cluster of near copies: documents that are
+            connected by pairs whose word 5-grams have at least this Jaccard similarity, as
+            MinHash estimates it. From 0.5 to 1.
 
     Takes the column `text`, a string, with one row for each document, and changes no columns.
 

@@ -48,7 +48,7 @@ def copies(texts, near):
     documents = np.zeros(len(texts), matching.DOCUMENT)
     documents["number"] = range(len(texts))
     records = matching.make_records(texts, documents, near)[::-1]
-    found = matching.find_matches(records, near, across_splits=False)
+    found = matching.best_matches(matching.find_matches(records, near, across_splits=False))
     return dict(zip(found["copy"]["number"], found["original"]["number"], strict=True))
 
 
