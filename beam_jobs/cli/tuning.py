@@ -18,6 +18,7 @@ def tune_process() -> None:
     """Must run before NumPy is imported."""
     for threads in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):  # the workers fill the cores
         os.environ.setdefault(threads, "1")
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # one heap for it and NumPy
     gc.set_threshold(100_000)  # collections during Beam's import find nothing
     # glibc would hand each batch's memory back to the kernel, and fault it in for the next.
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):

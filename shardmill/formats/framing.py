@@ -16,6 +16,7 @@ HEADER_BYTES = 12
 FOOTER_BYTES = 4
 
 _BLOCK_BYTES = 4 << 20
+_LONG_BYTES = 256 << 10
 _MIN_RUN = 8  # records of equal length that are worth treating as a matrix
 _FOOTER = np.arange(FOOTER_BYTES)
 
@@ -110,8 +111,10 @@ def frames(read: Callable[[int], bytes], *, max_bytes: int, first: int = 0) -> I
                 raise Oversized(f"record {first + len(stops)} claims {length:,} bytes")
             end = at + HEADER_BYTES + length + FOOTER_BYTES
             if end > len(data):
-                # A read allocates what it asks for, so grow gradually in case the length is bad.
-                wanted = max(wanted, min(end - len(data), 16 * len(data)))
+                # Reading just the rest of a long record saves copying the records after it. A read
+                # allocates what it asks for, so grow gradually in case the length is bad.
+                if length >= _LONG_BYTES:
+                    wanted = min(end - len(data), max(16 * len(data), _BLOCK_BYTES))
                 break
             size, last = end - at, len(data) - (end - at)
             while at <= last and data.startswith(head, at):  # often many have the same length

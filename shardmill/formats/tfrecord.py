@@ -299,12 +299,14 @@ def _decode(
 
 def _write_plain(file: BinaryIO, blocks: Iterable[Encoded]) -> np.ndarray:
     """Returns the differences between consecutive index entries, as (rows, bytes)."""
-    steps = [np.zeros((1, 2), np.int64)]
-    for buffers, lengths in blocks:
-        for buffer in buffers:
+
+    def write(block: Encoded) -> np.ndarray:
+        for buffer in block.buffers:
             file.write(buffer.data)
-        steps.append(np.column_stack([np.ones_like(lengths), lengths]))
-    return np.concatenate(steps)
+        return np.column_stack([np.ones_like(block.lengths), block.lengths])
+
+    # Unlike a loop variable, `map` frees each block before the next is made.
+    return np.concatenate([np.zeros((1, 2), np.int64), *map(write, blocks)])
 
 
 def _write_gzip(file: BinaryIO, blocks: Iterable[Encoded]) -> np.ndarray:

@@ -61,11 +61,22 @@ def read_range(url: str, start: int, stop: int) -> bytes:
         return Object(url).read_range(start, stop)
     with faults("read", url):
         if is_local(url):  # fsspec would take three times as long over a small file
-            with open(url, "rb") as file:
-                file.seek(start)
-                return file.read(stop - start)
+            return _read_local(url, start, stop)
         fs, path = connect(url)
         return bytes(fs.cat_file(path, start, stop))
+
+
+def _read_local(path: str, start: int, stop: int) -> bytes:
+    """Takes half the system calls of `open` and `read`."""
+    blocks = []
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        while start < stop and (block := os.pread(descriptor, stop - start, start)):
+            blocks.append(block)
+            start += len(block)
+    finally:
+        os.close(descriptor)
+    return b"".join(blocks)
 
 
 def open_stream(url: str) -> BinaryIO:
