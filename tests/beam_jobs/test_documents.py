@@ -112,7 +112,7 @@ def test_a_file_that_fails_late_leaves_no_tokens_and_keeps_no_copy(tmp_path, pac
     monkeypatch.setattr(planning, "_TASK_BYTES", (1 << 30, 1 << 30))
     monkeypatch.setattr("transforms.inputs.unpacking._BLOCK", 1000)
     monkeypatch.setattr("transforms.inputs.unpacking._PIECE", 1000)
-    monkeypatch.setattr("transforms.decode.documents._BLOCK_RECORDS", 2)
+    monkeypatch.setattr("transforms.decode.documents.BLOCK_RECORDS", 2)
     cut = gzip.compress(jsonl(TEXTS[1:]))[:-200]
     write_files(
         tmp_path / "in",

@@ -12,6 +12,7 @@ from transforms.decode.documents import no_field, too_large
 TYPES = ("string", "int64", "float64", "bool")
 
 _EXACT_IN_FLOAT = 2**53
+_FLOAT = re.compile(r"[-+]?(nan|inf|infinity|\.\d+)", re.ASCII | re.IGNORECASE)  # that JSON lacks
 _JSON_NAMES = {type(None): "null", dict: "an object", list: "a list", bytes: "binary"}
 
 
@@ -107,7 +108,7 @@ def value_of(record: Mapping[str, Any], kept: Kept) -> Any:
         try:
             value = json.loads(value.lower().strip() or "null")
         except (ValueError, RecursionError):
-            value = given
+            value = float(given) if _FLOAT.fullmatch(given.strip()) else given
     if kept.dtype == "float64" and value is None:
         return math.nan
     fits = type_of([value])

@@ -1,17 +1,15 @@
-"""The records of JSON Lines, CSV, Parquet and Arrow files, each as a dict."""
+"""The records of JSON Lines, Parquet and Arrow files, each as a dict."""
 
 import codecs
-import csv
 import io
 import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import islice
 from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
-import webencodings
 
 from shardmill.errors import BadInput
 from transforms.inputs.members import Window
@@ -26,6 +24,7 @@ KINDS = {
     ".parquet": PARQUET,
 }
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zstd")
+BLOCK_RECORDS = 4096  # the most in a `Block`
 
 _BOM, _BRACE = codecs.BOM_UTF8, ord("{")
 _JSON_ERRORS = ValueError, RecursionError, msgspec.DecodeError
@@ -37,7 +36,6 @@ _STARTS = {
 }
 _ONE_VALUE = re.compile(rb"(\xef\xbb\xbf)?\s*(\[\s*\{|\{[ \t]*\r?\n\s+\")")
 _TABLE_ROWS = 128  # converted at a time
-_BLOCK_BYTES, _BLOCK_RECORDS = 1 << 20, 4096
 
 Record = dict[str, Any] | BadInput  # its fields, or what is wrong with it
 
@@ -89,7 +87,7 @@ def split_lines(blocks: Iterable[bytes], limit: int) -> Iterator[list[bytes]]:
         lines = io.BytesIO(block).readlines()
         lines[0] = begun + lines[0]
         begun = b"" if block.endswith(b"\n") else lines.pop()[: limit + 8]
-        yield from (lines[at : at + _BLOCK_RECORDS] for at in range(0, len(lines), _BLOCK_RECORDS))
+        yield from (lines[at : at + BLOCK_RECORDS] for at in range(0, len(lines), BLOCK_RECORDS))
     if begun:
         yield [begun]
 
@@ -150,78 +148,6 @@ def _python_json(line: bytes) -> Record:
     return record if isinstance(record, dict) else BadInput("it is not a JSON object")
 
 
-def csv_records(
-    blocks: Iterable[bytes], delimiter: str, encoding: str | None, needed: str, limit: int
-) -> Iterator[Block]:
-    """A record for each row after the header, which must name the column `needed`."""
-    lines, records, size = list[int](), list[Record](), 0
-    for line, record in _csv_rows(blocks, delimiter, encoding, needed, limit):
-        lines.append(line)
-        records.append(record)
-        size += sum(map(len, record.values())) if isinstance(record, dict) else 0
-        if size >= _BLOCK_BYTES or len(lines) >= _BLOCK_RECORDS:
-            yield Block(lines, records)
-            lines, records, size = [], [], 0
-    if lines:
-        yield Block(lines, records)
-
-
-def _csv_rows(
-    blocks: Iterable[bytes], delimiter: str, encoding: str | None, needed: str, limit: int
-) -> Iterator[tuple[int, Record]]:
-    csv.field_size_limit(2**31 - 1)
-    size, line, header = 0, 1, list[str]()
-
-    def lines() -> Iterator[str]:
-        nonlocal size
-        for text in _text_lines(blocks, encoding, 4 * limit):
-            if (size := size + len(text)) > 4 * limit:  # the row's end may never come
-                raise BadInput(f"line {line}: {too_large(limit)}, or close its quotation mark")
-            yield text
-
-    reader = csv.reader(lines(), delimiter=delimiter, strict=True)
-    while True:
-        size, line = 0, reader.line_num + 1
-        try:
-            cells = next(reader)
-        except StopIteration:
-            return
-        except csv.Error:
-            if reader.line_num > line or not header:  # it may have swallowed other rows
-                raise BadInput(f"line {line} has a stray quotation mark") from None
-            yield line, BadInput("it has a stray quotation mark")
-            continue
-        if not any(map(str.strip, cells)):
-            continue
-        if not header:
-            header = [cell.strip() for cell in cells]
-            if needed not in header:
-                raise BadInput(no_field(needed, header))
-            if len(named := [name for name in header if name]) > len(set(named)):
-                raise BadInput("two of its columns have the same name; rename one")
-        elif len(cells) != len(header):
-            yield line, BadInput(f"it has {len(cells)} cells, and the header {len(header)}")
-        else:
-            yield line, dict(zip(header, cells, strict=True))
-
-
-def _text_lines(blocks: Iterable[bytes], encoding: str | None, limit: int) -> Iterator[str]:
-    """Lines that end in a line feed. Bytes that the encoding lacks become lone surrogates."""
-    decoder = webencodings.IncrementalDecoder(encoding or "utf-8", errors="surrogateescape")
-    newlines = io.IncrementalNewlineDecoder(None, translate=True)
-
-    def utf8() -> Iterator[bytes]:
-        for block in chain(filter(None, blocks), [b""]):
-            text = newlines.decode(decoder.decode(block, final=not block), final=not block)
-            yield text.encode(errors="surrogatepass")
-
-    try:
-        for line in chain.from_iterable(split_lines(utf8(), 4 * limit)):
-            yield line.decode(errors="surrogatepass")
-    except UnicodeDecodeError as error:
-        raise BadInput(f"it is not {error.encoding}; name its --encoding") from None
-
-
 def no_field(name: str, present: Collection[str]) -> str:
     others = ", ".join(each[:40] for each in islice(present, 12)) or "none"
     others = others.encode(errors="backslashreplace").decode()  # a name may be in another encoding
@@ -257,8 +183,8 @@ def parquet_records(
                     left -= len(rows)
                     yield _without_lines(rows)
             damaged = BadInput(f"row group {number} is damaged")
-            for done in range(0, left, _BLOCK_RECORDS):
-                yield _without_lines([damaged] * min(left - done, _BLOCK_RECORDS))
+            for done in range(0, left, BLOCK_RECORDS):
+                yield _without_lines([damaged] * min(left - done, BLOCK_RECORDS))
 
     return first, records()
 

@@ -20,6 +20,7 @@ from shardmill.storage import read_range
 from transforms import limits
 from transforms.batch import WHOLE_FILE, Documents, Drop, Failure, Note
 from transforms.decode import documents as formats
+from transforms.decode.csv_documents import csv_records
 from transforms.decode.document_fields import (
     all_texts,
     find,
@@ -112,16 +113,9 @@ class ReadDocuments(FileReader):
     def settle(self, listing: Listing) -> "ReadDocuments":
         if self.output_schema():
             return self
-        sample: list[dict[str, Any]] = []
-        items = {i.name: i for i in listing.inputs if formats.kind_by_name(i.name) != formats.TEXT}
-        for item in in_reading_order(items[name] for name in sorted(items)[:_SAMPLED_FILES]):
-            part = Part(item, 0, item.size)
-            # `open_part` would first hash all of the file.
-            opening = open_part(part) if item.member or item.problem else open_file(item.url)
-            with suppress(BadInput), opening as opened:
-                _, blocks = self._records(opened[0] if isinstance(opened, tuple) else opened, part)
-                records = chain.from_iterable(block.records for block in blocks)
-                sample += [r for r in islice(records, _SAMPLED_RECORDS) if isinstance(r, dict)]
+        sample, problem = self._sample(listing)
+        if not sample:
+            raise UsageError(f"--keep needs records to find its fields' types in, and {problem}")
         settled = copy(self)
         settled.keep = []
         for column, field, dtype in self._kept:
@@ -134,6 +128,31 @@ class ReadDocuments(FileReader):
             settled.keep.append(f"{column}={field}:{dtype or type_of(values)}")
         settled._kept = parse_keep(settled.keep)
         return settled
+
+    def _sample(self, listing: Listing) -> tuple[list[dict[str, Any]], str]:
+        """The first valid records of the first files, and the reason in case there are none."""
+        sample: list[dict[str, Any]] = []
+        problem = ""
+        items = {i.name: i for i in listing.inputs if formats.kind_by_name(i.name) != formats.TEXT}
+        for item in in_reading_order(items[name] for name in sorted(items)[:_SAMPLED_FILES]):
+            part = Part(item, 0, item.size)
+            # `open_part` would first hash all of the file.
+            opening = open_part(part) if item.member or item.problem else open_file(item.url)
+            try:
+                with opening as opened:
+                    _, blocks = self._records(
+                        opened[0] if isinstance(opened, tuple) else opened, part
+                    )
+                    pairs = chain.from_iterable(zip(*block, strict=True) for block in blocks)
+                    for line, record in islice(pairs, _SAMPLED_RECORDS):
+                        if isinstance(record, dict):
+                            sample.append(record)
+                        elif not problem:
+                            where = f"line {line} of " if line else ""
+                            problem = f"{where}{item.name} is bad: {record}"
+            except BadInput as error:
+                problem = problem or f"{item.name} is bad: {error}"
+        return sample, problem or "the first files have none"
 
     def in_blocks(self, multiple: int | None) -> "ReadDocuments":
         reader = copy(self)
@@ -272,7 +291,7 @@ class ReadDocuments(FileReader):
         if kind == formats.TEXT:
             return WHOLE_FILE, iter([Block([0], [{self.text_field: self._text(blocks)}])])
         delimiter = "\t" if kind == formats.TSV else ","
-        return 0, formats.csv_records(blocks, delimiter, self.encoding, self.text_field, limit)
+        return 0, csv_records(blocks, delimiter, self.encoding, self.text_field, limit)
 
     def _text(self, blocks: Iterable[bytes]) -> str:
         data = bytearray()

@@ -63,6 +63,12 @@ SAVED = {
     "stream.arrow": table_bytes(TABLE, arrow, new=pa.ipc.new_stream),
     "file.arrow": table_bytes(TABLE, arrow, new=pa.ipc.new_file),
     "excel.csv": as_csv(",").encode("utf-8-sig"),
+    "german.csv": ("sep=;\n;\n" + as_csv(";")).encode(),
+    "tabs.csv": as_csv("\t").encode(),
+    "typed.csv": "".join(
+        f'{n}, "{t}"\n'
+        for n, t in [("id", "text"), *enumerate(t.replace('"', '""') for t in TEXTS)]
+    ).encode(),
     "excel.tsv": as_csv("\t").encode("utf-16"),
 }
 
@@ -131,6 +137,23 @@ def test_a_bad_row_of_a_table_is_bad_alone(tmp_path):
     rows, failures = read(tmp_path, {"a.csv": b'id,text\n1,"a\nb"\n2,x,y\n3,"q"q\n4,\xe9\n5,ok\n'})
     assert [*rows] == ["a.csv#0", "a.csv#4"]
     assert [reason[:6] for reason in failures.values()] == ["line 4", "line 5", "line 6"]
+
+
+def test_cells_spell_floats_in_more_ways_than_json(tmp_path):
+    rows, failures = read(
+        tmp_path, {"a.csv": b"\ntext,x\na,NaN\nb,-Inf\nc,.5\nd,n/a\n"}, keep="x:float64"
+    )
+    assert [str(row["x"]) for row in rows.values()] == ["nan", "-inf", "0.5"]
+    assert failures["a.csv#3"].startswith("line 6: its field 'x' is 'n/a'")
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"),
+    [(b'[{"text": "a"}]', "a.json is bad: .*jq"), (b"\n{", "line 2 of a.json"), (b"", "have none")],
+)
+def test_keep_says_why_it_finds_no_records(tmp_path, content, reason):
+    with pytest.raises(UsageError, match=reason):
+        read(tmp_path, {"a.json": content}, keep="id")
 
 
 def test_kept_fields_keep_their_values(tmp_path):
