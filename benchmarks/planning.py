@@ -1,38 +1,49 @@
-"""python -m benchmarks.planning: listing and planning many inputs, up to the finished graph."""
+"""python -m benchmarks.planning: listing and planning many inputs, up to the finished graph.
+
+The names are simulated: they replace the walk through the folder, and no file is made.
+"""
 
 import argparse
 import json
 import resource
-import shutil
-import statistics
 import subprocess
 import sys
+import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
+from unittest import mock
 
 from benchmarks.options import DATA
 
 _PER_FOLDER = 1000
+_FILE_BYTES = 200_000
+_PRIME = 7919  # a disk lists a folder in no order
 
 
-def make_names(folder: Path, count: int) -> None:
-    """Empty files, named like LibriSpeech's. Planning opens none of them."""
-    for number in range(count):
-        speaker, utterance = divmod(number, _PER_FOLDER)
-        path = folder / f"speaker-{speaker:05d}" / f"{speaker}-128291-{utterance:04d}.flac"
-        if not utterance:
-            path.parent.mkdir(parents=True)
-        path.touch()
+def plan(count: int, scratch: str, split: str | None) -> None:
+    from beam_jobs.cli.tuning import tune_process
 
-
-def plan(folder: str, out: str) -> None:
+    tune_process()
     from beam_jobs import runners
     from beam_jobs.audio_chunks import AudioChunks
+    from transforms.inputs import walk
 
-    build = AudioChunks(inputs=[folder], out=out, label_from="folder").build()
+    def names(folder: str, *_: object) -> Iterator[walk.Found]:
+        for number in range(count):
+            speaker, utterance = number // _PER_FOLDER, number * _PRIME % _PER_FOLDER
+            path = f"speaker-{speaker:06d}/{speaker}-128291-{utterance:04d}.flac"
+            revision = f"{2**60 + number:x}-{2**60 + number:x}-{number:x}"
+            yield walk.Found(path, f"{folder}/{path}", _FILE_BYTES + utterance, revision)
+
+    Path(scratch, "in").mkdir()
+    job = AudioChunks(
+        inputs=[f"{scratch}/in"], out=f"{scratch}/out", label_from="folder", split=split
+    )
     pipeline = runners.local_pipeline()
     started = time.perf_counter()
-    pipeline | build
+    with mock.patch.object(walk, "walk", names):
+        pipeline | job.build()
     graph = pipeline.to_runner_api().ByteSize()
     seconds = time.perf_counter() - started
     print(json.dumps([seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024, graph]))
@@ -41,25 +52,18 @@ def plan(folder: str, out: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dir", type=Path, default=DATA)
-    parser.add_argument("--names", type=int, nargs="+", default=[100_000, 1_000_000])
-    parser.add_argument("--repeats", type=int, default=3)
-    options = parser.parse_args()
-    print("| Names | Seconds | Times the first | Peak memory | Graph |\n|---|---|---|---|---|")
-    first = None
-    for count in options.names:
-        folder, out = options.dir / f"names-{count}", options.dir / "out"
-        if not folder.exists():
-            make_names(draft := folder.with_suffix(".tmp"), count)
-            draft.rename(folder)
-        code = f"from benchmarks.planning import plan; plan({str(folder)!r}, {str(out)!r})"
-        runs = []
-        for _ in range(options.repeats):
-            runs.append(json.loads(subprocess.check_output([sys.executable, "-c", code])))
-            shutil.rmtree(out)
-        seconds, memory, graph = map(statistics.median, zip(*runs, strict=True))
-        first = first or seconds
+    parser.add_argument("--names", type=int, nargs="+", default=[1_000_000, 10_000_000])
+    parser.add_argument("--split", help="as for a build, such as train=0.9,test=0.1")
+    given = parser.parse_args()
+    given.dir.mkdir(parents=True, exist_ok=True)
+    print("| Names | Seconds | Peak memory | Graph |\n|---|---|---|---|")
+    for count in given.names:
+        with tempfile.TemporaryDirectory(dir=given.dir) as scratch:
+            code = f"from benchmarks.planning import plan; plan{count, scratch, given.split!r}"
+            output = subprocess.check_output([sys.executable, "-c", code])
+        seconds, memory, graph = json.loads(output)
         sizes = f"{memory / 1e6:.0f} MB | {graph / 1e3:.0f} kB"
-        print(f"| {count:,} | {seconds:.1f} | {seconds / first:.1f} | {sizes} |", flush=True)
+        print(f"| {count:,} | {seconds:.1f} | {sizes} |", flush=True)
 
 
 if __name__ == "__main__":
