@@ -8,7 +8,6 @@ import os
 import subprocess
 import sys
 import time
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -57,15 +56,9 @@ def measure(proxy: Any, root: Folder, files: int, workers: int) -> None:
         capture_output=True,
     )
     seconds = time.perf_counter() - started
-    kinds = Counter(
-        "range" in request.headers
-        for request in proxy.requests
-        if "in/" in request.path.replace("%2F", "/")
-    )
-    print(
-        f"| {root.url[:2]} | {files:,} | {len(times):,} | {kinds[True]:,} | {rounds(times):,} | {seconds:.1f} |",
-        flush=True,
-    )
+    reads = sum(".txt" in request.path for request in proxy.requests)
+    counts = " | ".join(f"{count:,}" for count in (files, len(times), reads, rounds(times)))
+    print(f"| {root.url[:2]} | {counts} | {seconds:.1f} |", flush=True)
 
 
 def main() -> None:

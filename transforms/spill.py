@@ -11,8 +11,8 @@ import tempfile
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, MutableMapping, Sequence
 from functools import partial
-from itertools import chain, groupby, islice, pairwise
-from operator import eq, itemgetter
+from itertools import chain, groupby, islice, pairwise, starmap
+from operator import eq, itemgetter, le
 from typing import IO, Any, TypeVar
 
 from shardmill.errors import StorageError
@@ -66,6 +66,9 @@ class Spool(Sequence[T]):
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sequence) and len(self) == len(other) and all(map(eq, self, other))
 
+    def is_sorted(self, key: Callable[[T], Any] | None = None) -> bool:
+        return all(starmap(le, pairwise(map(key, self) if key else self)))
+
     def _spill(self) -> None:
         with faults("write", _PLACE):
             if not self._file:
@@ -100,6 +103,8 @@ def _unpack(data: bytes) -> list[Any]:
 
 def sort(items: Iterable[T], key: Callable[[T], Any] | None = None) -> Iterator[T]:
     """As `sorted`, by merging sorted runs."""
+    if isinstance(items, Spool) and items.is_sorted(key):
+        return iter(items)
     items = iter(items)
     levels: list[list[Spool[T]]] = [[]]  # the runs of each level are merged from the one before
     while len(last := sorted(islice(items, IN_MEMORY), key=key)) == IN_MEMORY:  # type: ignore[arg-type, type-var]
@@ -165,7 +170,7 @@ class DiskDict(MutableMapping[K, T]):
     def __getitem__(self, key: K) -> T:
         if (value := self.get(key, self)) is self:
             raise KeyError(key)
-        return value  # type: ignore[no-any-return]
+        return value
 
     def get(self, key: K, default: Any = None) -> Any:
         if not self._database:

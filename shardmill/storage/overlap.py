@@ -11,13 +11,15 @@ Result = TypeVar("Result")
 WIDTH = 16
 
 
-def overlapped(request: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Like `map`, but working up to `WIDTH` items ahead. No request outlives the iteration."""
+def overlapped(
+    request: Callable[[Item], Result], items: Iterable[Item], width: int = WIDTH
+) -> Iterator[Result]:
+    """Like `map`, but working up to `width` items ahead. No request outlives the iteration."""
     ahead: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(WIDTH) as pool:
+    with ThreadPoolExecutor(width) as pool:
         for item in items:
             ahead.append(pool.submit(request, item))
-            if len(ahead) == WIDTH:
+            if len(ahead) == width:
                 yield ahead.popleft().result()
         while ahead:
             yield ahead.popleft().result()

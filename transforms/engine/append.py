@@ -26,13 +26,21 @@ from transforms.engine import output
 from transforms.engine.context import APPEND, OLD_LEDGER, OLD_RESULTS, Context
 from transforms.engine.numbering import with_label
 from transforms.engine.pieces import Piece, is_intact
-from transforms.engine.previous import Header, Previous, is_unchanged, load_previous, range_digest
+from transforms.engine.previous import (
+    Header,
+    Previous,
+    bytes_to_compare,
+    is_unchanged,
+    load_previous,
+    range_digest,
+)
 from transforms.engine.published import AppendPlan, check_schema
 from transforms.engine.record_files import read_blocks, read_results
 from transforms.engine.result import InputResult, Source
 from transforms.engine.survey import Survey
 from transforms.engine.update import Update
 from transforms.inputs.input import Input, task_bytes
+from transforms.inputs.opener import map_reading
 from transforms.inputs.splits import record_groups
 from transforms.spill import DiskDict, Spool, sort
 from transforms.steps.text.duplicates import DropDuplicates
@@ -261,10 +269,20 @@ def _narrow(target: AppendTarget, survey: Survey) -> list[InputResult]:
     by_file = _index(used, lambda old: (old.size, posixpath.basename(old.name)))
     listed = DiskDict((item[:2], None) for item in (survey.listing.inputs if by_file else ()))
     new, retried, changed = Spool[Input](), {}, Spool[str]()
-    for item in survey.listing.inputs:
-        if olds := by_name.get(key(item.split, item.name)):
-            old = next((old for old in olds if old.split == item.split), olds[0])
-            if not (difference := _difference(old, item, survey)):
+
+    def namesakes(item: Input) -> tuple[Input, list[InputResult]]:
+        """The one in the same split comes first."""
+        olds = by_name.get(key(item.split, item.name), ())
+        return item, sorted(olds, key=lambda old: old.split != item.split)
+
+    compared = map_reading(
+        lambda pair: (*pair, pair[1] and _difference(pair[1][0], pair[0], survey)),
+        map(namesakes, survey.listing.inputs),
+        lambda pair: bytes_to_compare(pair[1][0], pair[0]) if pair[1] else 0,
+    )
+    for item, olds, difference in compared:
+        if olds:
+            if not difference:
                 continue
             if any(old.is_used for old in olds):
                 changed.append(f"{item.name} {difference}")

@@ -42,9 +42,11 @@ class Planned(NamedTuple):
     in_ledger_part: bool = False  # whether its task decides it, unless a copy turns up
 
     @staticmethod
-    def of(item: Input, tasks: Sequence[str], begins_piece: bool, facts: str) -> "Planned":
+    def of(
+        item: Input, tasks: Sequence[str], begins_piece: bool, facts: str, **more: Any
+    ) -> "Planned":
         stored = item.split, item.name, item.size, item.full_revision
-        return Planned(*stored, tasks, begins_piece, facts, item.group, item.share)
+        return Planned(*stored, tasks, begins_piece, facts, item.group, item.share, **more)
 
 
 def read_plan(context: Context) -> Iterator[Planned]:

@@ -73,12 +73,13 @@ def save_plan(context: Context, survey: Survey, update: Update | None) -> SavedP
     def planned() -> Iterator[Planned]:
         for items, own in join((inputs, order), (owners, order)):
             item, tasks = items[0], [owner[2] for owner in own]
-            found = Planned.of(item, tasks, item[:2] in firsts, survey.facts_id(item))
-            if own and own[0][3]:
-                yield found._replace(in_ledger_part=True)
-            else:
-                kept, is_pinned = update.kept_result(item), item.name in pinned and not item.share
-                yield found._replace(is_pinned=is_pinned, kept=kept and kept.to_json())
+            kept = update.kept_result(item) if previous else None
+            yield Planned.of(
+                *(item, tasks, item[:2] in firsts, survey.facts_id(item)),
+                is_pinned=item.name in pinned and not item.share,
+                kept=kept.to_json() if kept else None,
+                in_ledger_part=bool(own) and own[0][3],
+            )
 
     run.write(PLAN, map(json_line, planned()))
     run.write(UNREAD, map(encode_entry, survey.listing.unread))

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from shardmill.checksums import checked_lines
 from shardmill.errors import BadInput, DatasetError
 from shardmill.formats import Damaged
-from shardmill.ledger import IGNORED, NOT_READ, read_ledger
+from shardmill.ledger import IGNORED, NOT_READ, Entry, read_ledger
 from shardmill.manifest import PRIVATE, Manifest
 from shardmill.schema import to_json
 from shardmill.storage import Folder
@@ -23,7 +23,7 @@ from transforms.engine.record_files import read_blocks
 from transforms.engine.result import InputResult, Source
 from transforms.inputs.input import Input, Part, sidecars_digest
 from transforms.inputs.listing import Listing
-from transforms.inputs.opener import open_part
+from transforms.inputs.opener import map_reading, open_part
 from transforms.spill import DiskDict, Spool, join
 
 SAME, NEW, GONE, CHANGED = "same", "new", "gone", "changed"
@@ -105,10 +105,13 @@ class Previous:
             digests = (digest for start, stop, digest in old.digests if stop - start == old.size)
             marks.update(((old.size, mark), old) for mark in (old.revision, *digests))
 
+        def digest_of(item: Input) -> tuple[Input, str | None]:
+            return item, item.revision if item.is_streamed else range_digest(item, 0, item.size)
+
         def matches() -> Iterator[tuple[str, str]]:
-            for item in (item for item in new if item.size in sizes):
+            alike = (item for item in new if item.size in sizes)
+            for item, digest in map_reading(digest_of, alike, lambda item: item.size):
                 # Files that were written in one tick of the clock may share their revision.
-                digest = item.revision if item.is_streamed else range_digest(item, 0, item.size)
                 same = marks.get((item.size, digest or ""))
                 found = same or marks.get((item.size, item.revision))
                 if found and (same or len(found.digests) != 1):
@@ -137,21 +140,13 @@ class Previous:
         def key(split: str, name: str) -> tuple[str, str]:
             return ("" if by_name and name not in shared else split), name
 
-        for found in join(
+        joined = join(
             (self.inputs, lambda old: key(old.split, old.name)),
             (listing.inputs, lambda item: key(item.split, item.name)),
             ((e for e in listing.unread if e.outcome != IGNORED), lambda e: key(e.split, e.source)),
-        ):
-            old, item, entry = [some[-1] if some else None for some in found]
-            if old is None or (item and old.skipped):
-                kind = NEW
-            elif item:
-                kind = SAME if is_unchanged(old, item) else CHANGED
-            else:
-                was = old.skipped or (NOT_READ if old.size is None else "")
-                kind = SAME if entry and entry.outcome == was else GONE
-            split, name = item[:2] if item else (old.split, old.name) if old else found[2][-1][:2]
-            yield Change(kind, split, name, old, item)
+        )
+        found = ([some[-1] if some else None for some in sides] for sides in joined)
+        return map_reading(lambda each: _change(*each), found, lambda e: bytes_to_compare(*e[:2]))
 
     def shards(self) -> dict[str, list[Piece]]:
         """By split. Without their statistics they have no `encoding`, and so are rewritten."""
@@ -202,6 +197,23 @@ def _with_first_rows(inputs: Iterable[InputResult]) -> Iterator[InputResult]:
             source.first = rows[source.split]
             rows[source.split] += source.examples
         yield item
+
+
+def _change(old: InputResult | None, item: Input | None, entry: Entry | None) -> Change:
+    if item:
+        kind = NEW if not old or old.skipped else SAME if is_unchanged(old, item) else CHANGED
+        return Change(kind, item.split, item.name, old, item)
+    if old:
+        was = old.skipped or (NOT_READ if old.size is None else "")
+        return Change(SAME if entry and entry.outcome == was else GONE, old.split, old.name, old)
+    assert entry
+    return Change(NEW, entry.split, entry.source, None)
+
+
+def bytes_to_compare(old: InputResult | None, item: Input | None) -> int:
+    """How much `is_unchanged` may have to read."""
+    is_touched = old and item and old.size == item.size and old.revision != item.full_revision
+    return item.size if item and is_touched else 0
 
 
 def is_unchanged(old: InputResult, item: Input) -> bool:

@@ -79,7 +79,8 @@ class Published:
         places = chain(
             (planned[:2] for planned in read_plan(context)),
             (parse_entry(line)[:2] for line in context.lines(UNREAD)),
-            ((each.split, each.name) for old in self._retried for each in (old, *old.sources)),
+            ((old.split, old.name) for old in self._retried),
+            ((source.split, source.name) for old in self._retried for source in old.sources),
         )
         replaced = DiskDict((place, None) for place in places)
 

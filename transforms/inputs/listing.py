@@ -77,7 +77,9 @@ class Listing:
         self.inputs = inputs
 
     def sort(self) -> None:
-        self.inputs = Spool(sort(self.inputs, attrgetter("split", "name")))
+        key = attrgetter("split", "name")
+        if not (isinstance(self.inputs, Spool) and self.inputs.is_sorted(key)):
+            self.inputs = Spool(sort(self.inputs, key))
 
     def set_aside(self, entries: Sequence[Entry]) -> None:
         """Replaces inputs with the entries that say why they are not read."""

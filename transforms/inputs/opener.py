@@ -2,9 +2,10 @@
 
 import io
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
+from itertools import islice
 from typing import IO, BinaryIO, cast
 
 import xxhash
@@ -13,7 +14,7 @@ from shardmill.errors import BadInput, BuildError
 from shardmill.manifest import PRIVATE
 from shardmill.storage import faults, is_local, read_range
 from shardmill.storage.buckets import in_bucket
-from shardmill.storage.overlap import WIDTH, overlapped
+from shardmill.storage.overlap import WIDTH, Item, Result, overlapped
 from transforms.inputs import tars, walk
 from transforms.inputs.input import IN_TAR, Input, Member, Part
 from transforms.inputs.members import Window, content
@@ -25,6 +26,7 @@ _ON_DISK = 1 << 30
 _MAX_DETOUR = 8  # bytes unpacked on the way back to a member's start, for each of its own
 
 _BUCKET_READ = 16 << 20
+_CHUNK = 1024  # of items, for `map_reading`
 
 Opened = tuple[BinaryIO, Callable[[], str]]
 Opening = AbstractContextManager[Opened]
@@ -115,7 +117,7 @@ def open_ahead(parts: Sequence[Part]) -> Iterator[tuple[Part, Opening]]:
     """
 
     def is_small_object(part: Part) -> bool:
-        is_small = part.input.size <= _IN_MEMORY // WIDTH and not part.is_range
+        is_small = part.input.size <= _IN_MEMORY // 2 and not part.is_range
         return is_small and in_bucket(part.input.url) and not part.input.is_streamed
 
     def prepare(part: Part) -> tuple[Part, Opening]:
@@ -128,7 +130,18 @@ def open_ahead(parts: Sequence[Part]) -> Iterator[tuple[Part, Opening]]:
         return part, open_part(part)  # which raises the same again, in the part's turn
 
     with _Archives() as archives:
-        yield from (overlapped if any(map(is_small_object, parts)) else map)(prepare, parts)
+        yield from map_reading(prepare, parts, lambda p: p.input.size if is_small_object(p) else 0)
+
+
+def map_reading(
+    read: Callable[[Item], Result], items: Iterable[Item], size_of: Callable[[Item], int]
+) -> Iterator[Result]:
+    """`map` for a function that reads `size_of(item)` bytes. As many overlap as fit in memory."""
+    items = iter(items)
+    while chunk := list(islice(items, _CHUNK)):
+        largest = max(map(size_of, chunk))
+        width = min(_IN_MEMORY // largest, WIDTH) if largest else 1
+        yield from overlapped(read, chunk, width) if width > 1 else map(read, chunk)
 
 
 class _Archives(AbstractContextManager["_Archives"]):

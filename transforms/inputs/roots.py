@@ -17,7 +17,7 @@ from transforms.inputs.fetch import fetch, is_download
 from transforms.inputs.globs import WILDCARD, Glob
 from transforms.inputs.input import Member
 from transforms.inputs.walk import Found
-from transforms.spill import Spool, sort
+from transforms.spill import sort
 
 _TFRECORD_NAME = re.compile(
     r"([._]tfrecords?(-\d+(-of-\d+)?)?|(^[^.]*|\.records?)-\d+-of-\d+)(\.gz)?$", re.IGNORECASE
@@ -84,7 +84,6 @@ def candidates(
         found = (file for file in below if glob.matches(file.path))
     else:
         found = walk.walk(root.url, lambda path: True, out)
-    files = Spool(sort(found, attrgetter("linked", "path")))
 
     def is_archive(file: Found) -> bool:
         if file.ignored or file.problem:
@@ -96,10 +95,18 @@ def candidates(
 
     wanted = _wanted_extensions(root, extensions)
     closed = [extension for extension in extensions or () if is_archive_name(f"x{extension}")]
-    possible = (file for file in files if root.is_file or is_archive_name(file.path))
-    to_open = {file.path: file for file in possible if is_archive(file)}
+    to_open: dict[str, Found] = {}
+
+    def noting_archives() -> Iterator[Found]:
+        for file in found:
+            if (root.is_file or is_archive_name(file.path)) and is_archive(file):
+                to_open[file.path] = file
+            yield file
+
+    order = attrgetter("linked", "path")
+    files = sort(noting_archives(), order)
     list_members = partial(archives.members, max_expansion=max_expansion, closed=closed)
-    directories = Folder(root.url).map(list_members, to_open.values())
+    directories = Folder(root.url).map(list_members, sorted(to_open.values(), key=order))
     for file in files:
         if file.path in to_open:
             for member, place in next(directories):

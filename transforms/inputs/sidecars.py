@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import groupby, repeat, zip_longest
+from itertools import groupby, repeat
 
 from shardmill.errors import UsageError
 from shardmill.ledger import FILTERED, Entry
@@ -87,7 +87,7 @@ class SidecarFinder:
         if not (named or fields):
             yield from repeat((), len(candidates))
             return
-        for (file, _, _), own in zip_longest(candidates, named, fillvalue={}):
+        for (file, _, _), own in zip(candidates, named or repeat({}), strict=False):
             yield tuple(sorted({**fields.get(file.path, {}), **own}.items()))
 
     def has_found(self) -> bool:

@@ -325,8 +325,12 @@ def read_all(location):
     return list(reader.read(Task("u", tuple(parts))))
 
 
-def test_small_files_are_read_many_at_once(store, folder, tmp_path):
-    upload(write_files(tmp_path, {f"{n}.txt": 100 for n in range(8)}), folder)
+@pytest.mark.parametrize("is_rerun", [False, True])
+def test_small_files_are_read_many_at_once(store, folder, tmp_path, is_rerun):
+    corpus = write_files(tmp_path / "in", {f"{n}.txt": 100 for n in range(8)})
+    upload(corpus, folder)
+    if is_rerun:  # which has to hash the files, since they have other revisions in the bucket
+        build_text(corpus, tmp_path / "out")
     together = threading.Barrier(8, timeout=20)
 
     def wait_for_all(request):
@@ -335,7 +339,7 @@ def test_small_files_are_read_many_at_once(store, folder, tmp_path):
         return store.forward(request)
 
     store.rule = wait_for_all
-    read_all(folder.url)
+    build_text(folder.url, tmp_path / "out")
     assert len(downloads(store, ".txt")) == 8 and not together.broken
 
 
