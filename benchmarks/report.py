@@ -19,12 +19,12 @@ _CHARTED = (OURS, "parquet", "datasets", "datasets-ours", "daft", "floor", "beam
 
 
 def markdown(runs: Sequence[Run]) -> str:
-    """Tables of seconds, ratios and updates for each scale, the largest first."""
+    """Tables of seconds, ratios, sizes and updates for each scale, the largest first."""
     sections = []
     for scale in sorted({run.scale for run in runs}, reverse=True):
         grouped = _group(run for run in runs if run.scale == scale)
         sections += [f"### Scale {scale:g}", *_seconds(grouped), *_ratios(grouped)]
-        sections += [*_estimates(grouped), *_updates(grouped)]
+        sections += [*_outputs(grouped), *_estimates(grouped), *_updates(grouped)]
     return "\n\n".join(sections)
 
 
@@ -91,6 +91,19 @@ def _ratios(grouped: Grouped) -> Iterator[str]:
     if against_beam:
         mean, count = geometric_mean(against_beam), len(against_beam)
         yield f"Against stock Beam, the geometric mean of {count} jobs is {mean:.1f}×."
+
+
+def _outputs(grouped: Grouped) -> Iterator[str]:
+    def cell(runs: Sequence[Run]) -> str:
+        return f"{runs[-1].output_bytes / 1e6:,.0f}" if runs else ""
+
+    names = [OURS, *_PEERS]
+    rows = (
+        [f"`{job}`", *(cell(runs.get(name, ())) for name in names)]
+        for (job, _), runs in grouped.items()
+    )
+    yield "Megabytes written. Only Shardmill waits for them to reach the disk, and Daft compresses."
+    yield _table(["Job", *(CONTENDERS[name].title for name in names)], rows)
 
 
 def _estimates(grouped: Grouped) -> Iterator[str]:

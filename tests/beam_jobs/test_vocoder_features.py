@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 
 import shardmill
+import transforms as T
 from beam_jobs.cli.main import main
 from beam_jobs.cli.summary import facts
 from tests.support import cli_json
+from transforms.inputs.input import Part, Task
 
 
 def job(*arguments, code=0):
@@ -44,6 +46,17 @@ def test_one_file_is_shared_out_without_a_seam(frames, tmp_path):
     assert [e["offset"] for e in shardmill.load(tmp_path / "out")] == list(range(0, 39_936, 256))
     assert summary["dropped"] == {"frames short of a sequence": 64}
     assert summary["warnings"] == {"values are NaN or infinite": 1}
+
+
+def test_a_range_is_read_in_blocks_without_a_seam(frames, tmp_path, monkeypatch):
+    monkeypatch.setattr("transforms.read.frames._BLOCK_BYTES", 100_000)
+    reader = T.ReadFloatFrames(tmp_path / "a.f32", block_multiple=256)
+    (item,) = reader.listing().inputs
+    items = reader.read(Task("", (Part(item, 512 * 144, item.size),)))
+    blocks = [rows for rows in items if isinstance(rows, shardmill.Rows)]
+    assert [rows.offset[0] for rows in blocks] == list(range(512, 40_000, 768))
+    values = np.concatenate([rows.columns["features"][0] for rows in blocks])
+    np.testing.assert_array_equal(values, frames[512:, :20])
 
 
 def test_rate_targets_are_uniform_seeded_and_new_each_epoch(frames, tmp_path):

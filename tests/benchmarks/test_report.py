@@ -7,7 +7,8 @@ from benchmarks.results import Run
 
 
 def run(contender, seconds, job="audio-chunks", **more):
-    return Run(job, 1.0, 1000, contender, seconds, 200 * 10**6, 150 * 10**6, 110, 100, **more)
+    sizes = 200 * 10**6, 150 * 10**6, 110 * 10**6, (7 if contender == "daft" else 100) * 10**6
+    return Run(job, 1.0, 1000, contender, seconds, *sizes, **more)
 
 
 def test_saved_runs_combine_into_medians_and_ratios(tmp_path):
@@ -22,6 +23,7 @@ def test_saved_runs_combine_into_medians_and_ratios(tmp_path):
     assert "| 10.0 (3) |" in text
     assert "≈ 40.0 (1)" in text
     assert "| 1.50× | 1.20× | 4.00× | 1.25× | 1.90× | 1.10× | 200 MB | 150 MB |" in text
+    assert "| `audio-chunks` | 100 | 100 | 7 |" in text
     assert "the geometric mean of 2 jobs is 8.0×" in text
     assert "45 of 50 (90%)" in text
 
