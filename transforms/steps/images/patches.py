@@ -107,8 +107,10 @@ class ExtractPatches(Step):
                 rows = batch.expand_row(
                     row, offsets[numbers], replace=self.column, **{self.into: patches}
                 )
-                places = np.divmod(numbers, grid.shape[1] or 1)
-                yield rows.with_columns(**{name: cut[places] for name, cut in grids.items()})
+                if grids:
+                    places = np.divmod(numbers, grid.shape[1] or 1)
+                    rows = rows.with_columns(**{name: cut[places] for name, cut in grids.items()})
+                yield rows
             if outside := pixels_outside(image, grid, self._stride):
                 yield Drop(batch.source[row], "pixels outside every patch", outside)
 
