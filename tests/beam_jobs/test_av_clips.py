@@ -4,8 +4,8 @@ import soxr
 
 import shardmill
 import transforms as T
+from beam_jobs.cli.dataset_facts import overview
 from beam_jobs.cli.main import main
-from beam_jobs.cli.summary import facts
 from beam_jobs.demo import clips as demo_clips
 from shardmill import Column
 from tests.support import build, ledger, published
@@ -92,7 +92,7 @@ def test_records_with_a_float32_spectrogram(tf, tmp_path):
     np.testing.assert_array_equal(second["frames"], FRAMES[[0, 0, 0, 1, 1, 1, 2, 2, 2, 3]])
     np.testing.assert_array_equal(second["spectrogram"], odd)
     assert (first["video_path"], first["label_name"], first["label"]) == ("real/é.mp4", "real", 0)
-    assert facts(str(tmp_path / "out"))["warnings"]["values are NaN or infinite"] == 2
+    assert overview(str(tmp_path / "out"))["warnings"]["values are NaN or infinite"] == 2
     job(path, tmp_path / "cut", "--bins", 128, "--audio-seconds", 1, code=2)
 
 

@@ -14,8 +14,8 @@ import scipy.io
 import shardmill
 import transforms as T
 from beam_jobs import runners
+from beam_jobs.cli.dataset_facts import overview
 from beam_jobs.cli.main import main
-from beam_jobs.cli.summary import facts
 from tests.midi_reference import mido_roll
 from tests.support import build, chunks, cli, ledger, noise, outcomes
 from transforms.inputs import fetch
@@ -129,7 +129,7 @@ def test_every_file_gets_an_outcome(tmp_path):
     ]:
         assert ledger(out)[name].outcome == outcome
         assert reason in ledger(out)[name].reason
-    assert facts(str(out))["dropped"]["notes outside pitches 21 to 108"] == 3
+    assert overview(str(out))["dropped"]["notes outside pitches 21 to 108"] == 3
 
 
 def test_transposed_windows_of_a_corpus(tmp_path):

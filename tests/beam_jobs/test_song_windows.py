@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 import shardmill
 import transforms as T
+from beam_jobs.cli.dataset_facts import overview
 from beam_jobs.cli.main import main
-from beam_jobs.cli.summary import facts
 from tests.support import build, cli, ledger, outcomes, published
 
 
@@ -84,7 +84,7 @@ def test_flatten_with_the_old_flags(tf, encoded, tmp_path):
     np.testing.assert_array_equal(
         trainer(tf, out, "train", {"inputs": (8,)})[0], np.delete(everything, 2, 0)
     )
-    assert facts(str(out))["settings"]["write"]["shard_size"] == 2**17
+    assert overview(str(out))["settings"]["write"]["shard_size"] == 2**17
     assert len(shardmill.load(out, "eval")) == 7
     assert shardmill.load(out)[-1].keys() == {"inputs", "source", "offset"}
     sources = [name for name, entry in ledger(out).items() if entry.split == "train"]
@@ -111,8 +111,8 @@ def test_decoded(tf, encoded, tmp_path):
     expected = [np.concatenate([hot[1], np.eye(5, dtype=bool)[[0] * 128]]), hot[2], hot[3][:1024]]
     np.testing.assert_array_equal(trainer(tf, out, "train", {"inputs": None})[0], expected)
     np.testing.assert_array_equal(column(out), expected, strict=True)
-    assert facts(str(out))["dropped"] == {"songs under 896 steps": 1}
-    assert facts(str(out))["noted"] == {
+    assert overview(str(out))["dropped"] == {"songs under 896 steps": 1}
+    assert overview(str(out))["noted"] == {
         "songs cut to 1024 steps": 1,
         "songs padded to 1024 steps": 1,
     }
@@ -188,7 +188,7 @@ def test_max_songs_and_toy_data(encoded, tmp_path):
 
     points = toy("a", "--toy_data")
     assert points.shape == (9 + 10, 2)
-    assert facts(str(tmp_path / "a"))["inputs"]["used"] == 2 + 1
+    assert overview(str(tmp_path / "a"))["inputs"]["used"] == 2 + 1
     assert (toy("b", "--toy_data=True", "--workers=1") == points).all()
     assert (toy("c", "--toy_data", "--seed", 1) != points).all()
     assert np.abs(np.diff(toy("d", "--toy_data=trajectories")[:9], 2, axis=0)).max() < 1e-5
@@ -236,7 +236,7 @@ def test_each_bad_record_fails_alone_and_nothing_runs(tf, tmp_path):
             assert causes.get(number, "") in entry.reason
     assert ledger(out)["cut.tfrecord"].reason == "record 6 is cut short"
     assert len(shardmill.load(out)) == 20
-    assert facts(str(out))["warnings"] == {"values are NaN or infinite": 4}
+    assert overview(str(out))["warnings"] == {"values are NaN or infinite": 4}
 
 
 def test_sizes_past_the_limit_name_the_option(tf, tmp_path):

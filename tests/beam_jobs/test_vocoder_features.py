@@ -3,8 +3,8 @@ import pytest
 
 import shardmill
 import transforms as T
+from beam_jobs.cli.dataset_facts import overview
 from beam_jobs.cli.main import main
-from beam_jobs.cli.summary import facts
 from tests.support import cli_json
 from transforms.inputs.input import Part, Task
 
@@ -82,7 +82,7 @@ def test_rate_targets_are_uniform_seeded_and_new_each_epoch(frames, tmp_path):
 
 def test_the_loader_takes_the_builds_settings(frames, tmp_path):
     job(tmp_path / "a.f32", "-o", tmp_path / "out", "--quant-levels", 2, "--enc-stride", 4)
-    assert list(facts(str(tmp_path / "out"))["schema"]) == ["features"]
+    assert list(overview(str(tmp_path / "out"))["schema"]) == ["features"]
     drawn = np.array([q for *_, q in shardmill.views.RateTargets(shardmill.load(tmp_path / "out"))])
     assert (drawn.shape, set(drawn.flat)) == ((156, 64), {0, 1})
 
