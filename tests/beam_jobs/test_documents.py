@@ -42,7 +42,7 @@ def ran(tmp_path, monkeypatch):
     def logged(self, task):
         with open(log, "a") as file:
             file.writelines(f"{part.input.name}\n" for part in task.parts)
-        run(self, task)
+        return run(self, task)
 
     def names():
         found = set(log.read_text().split())

@@ -13,9 +13,9 @@ describes. FollowLinks is one worker, which finishes the few that are still open
 import json
 import uuid
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, partial
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain, groupby, pairwise
 from typing import Any
 
 import apache_beam as beam
@@ -31,12 +31,13 @@ from transforms.engine.context import COMPARED, KEPT_TASKS, PLAN, Context, damag
 from transforms.engine.outcomes import Planned
 from transforms.engine.positions import Positions
 from transforms.engine.result import InputResult
-from transforms.engine.stages import Keyed, Line, keyed, save_work, spread_work
+from transforms.engine.stages import Keyed, Line, keyed, read_tasks, save_work, spread_work
 from transforms.engine.task import task_batches, without_inputs
 from transforms.engine.verdicts import Comparison, Verdicts
 from transforms.inputs.input import Input, Task
 from transforms.inputs.splits import split_rank
 from transforms.read.reader import Reader
+from transforms.spill import DiskDict, sort
 from transforms.step import Step
 
 _TASKS, _NAMES, _RECORDS = "compare/tasks.jsonl", "compare/names.jsonl", "compare/records"
@@ -49,7 +50,7 @@ _SHOWN = 8  # about how many pairs the report gets
 _RANK_SHIFT = 60  # in `order`: the split's rank, above the position of the file's line of _NAMES
 _REREAD = (1 << _RANK_SHIFT) - 1  # the order of a published file that an append reads again
 
-_Orders = dict[tuple[str, str], int]
+_Orders = DiskDict[tuple[str, str], int]
 
 
 def compare(
@@ -57,20 +58,19 @@ def compare(
     done: beam.PCollection | None,
     context: Context,
     comparison: Comparison,
-    work: tuple[Reader, Sequence[Step], Sequence[Task]],
+    work: tuple[Reader, Sequence[Step], Sequence[Input]],
 ) -> beam.PCollection:
     """Begins after `done`, and gives one element once every task's verdicts are saved."""
-    reader, steps, tasks = work
-    items = {(p.input.split, p.input.name): p.input for task in tasks for p in task.parts}
+    reader, steps, inputs = work
     old = signatures.published_sections(context) if comparison.is_saved and context.appends else []
-    orders, old_orders = _save_names(context, items.keys(), old)
+    orders, old_orders = _save_names(context, inputs, old)
     lines = (
         [number, task, [orders[part.input.split, part.input.name] for part in task.parts]]
-        for number, task in enumerate(tasks)
+        for number, task in enumerate(read_tasks(context))
     )
     old_lines = ([matching.OLD_TASK, s, [old_orders[s.split, n] for n in s.files]] for s in old)
     save_work(context, _TASKS, enumerate(map(json_line, chain(lines, old_lines))))
-    bits = _group_bits(items.values(), signatures.text_bytes(old, comparison.near), comparison)
+    bits = _group_bits(inputs, signatures.text_bytes(old, comparison.near), comparison)
     sign = Sign(context, comparison, reader, steps[: comparison.place], bits, len(old))
     by_task = (
         spread_work(begin, done, context, _TASKS, "TasksToCompare")
@@ -101,28 +101,34 @@ def compare(
 
 
 def _save_names(
-    context: Context, new: Collection[tuple[str, str]], old: Sequence[signatures.Section]
+    context: Context, new: Iterable[Input], old: Sequence[signatures.Section]
 ) -> tuple[_Orders, _Orders]:
     """The `order` of each new (split, name), and of each published one. The published lead."""
-    ranked = sorted((s.build, split_rank(s.split), s.split, name) for s in old for name in s.files)
-    keys = [(split, name, 0) for _, _, split, name in ranked]
-    keys += [(split, name, 1 + split_rank(split)) for split, name in sorted(new)]
-    lines = [json_line(key[:2]) for key in keys]
-    context.run.write(_NAMES, lines)
-    orders: _Orders = {}
-    old_orders: _Orders = {}
-    for (split, name, rank), at in zip(keys, accumulate(map(len, lines), initial=0), strict=False):
-        if rank:
-            orders[split, name] = rank << _RANK_SHIFT | at
-        else:  # a bad file that was fixed is no copy of its old self
-            old_orders[split, name] = _REREAD if (split, name) in new else at
+    orders, old_orders = _Orders(), _Orders()
+    published = sort((s.build, split_rank(s.split), s.split, name) for s in old for name in s.files)
+    files = chain(
+        ((old_orders, split, name, 0) for _, _, split, name in published),
+        ((orders, split, name, 1 + split_rank(split)) for split, name in sort(i[:2] for i in new)),
+    )
+
+    def lines() -> Iterator[bytes]:
+        at = 0
+        for own, split, name, rank in files:
+            own[split, name] = rank << _RANK_SHIFT | at
+            if rank and (split, name) in old_orders:  # a fixed file is no copy of its old self
+                old_orders[split, name] = _REREAD
+            yield (line := json_line([split, name]))
+            at += len(line)
+
+    context.run.write(_NAMES, lines())
     return orders, old_orders
 
 
 def _group_bits(items: Iterable[Input], old_bytes: int, comparison: Comparison) -> int:
     """It moves in coarse steps, since it decides which pairs are shown, and so what is kept."""
     packed = (*COMPRESSED, ".parquet")
-    size = sum({i.name: i.size * (4 if i.name.endswith(packed) else 1) for i in items}.values())
+    files = groupby(sort((item.name, item.size) for item in items))  # one may be in every split
+    size = sum(each * (4 if name.endswith(packed) else 1) for (name, each), _ in files)
     bits, each = 0, _GROUP_INPUT_BYTES * (1 if comparison.near else 16)
     while size + old_bytes > each << bits and bits < _MAX_GROUP_BITS:
         bits += 2

@@ -14,7 +14,7 @@ from shardmill.checksums import json_line
 from shardmill.manifest import fingerprint
 from transforms.decode.documents import Position
 from transforms.engine.context import Context
-from transforms.engine.stages import Keyed, Line, keyed, save_work, spread_work
+from transforms.engine.stages import Keyed, Line, keyed, read_tasks, save_work, spread_work
 from transforms.inputs.input import Input, Part, Task
 from transforms.read.documents import ReadDocuments
 from transforms.read.reader import Reader
@@ -45,12 +45,12 @@ class Positions:
 
 
 def count_ranges(
-    begin: beam.pvalue.PBegin, context: Context, reader: ReadDocuments, tasks: Sequence[Task]
+    begin: beam.pvalue.PBegin, context: Context, reader: ReadDocuments
 ) -> beam.PCollection | None:
     """Counts all ranges side by side, and saves their starts. None if there is nothing to count."""
     ranges = {
         (item.url, start): Part(item, start, stop)
-        for item, start, stop in (task.parts[0] for task in tasks)
+        for item, start, stop in (task.parts[0] for task in read_tasks(context))
         if stop < item.size and reader.needs_count(item)
     }
     if not ranges:

@@ -1,13 +1,12 @@
 """The passes over documents that come before the tasks: counting lines, and finding copies."""
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
 
 import apache_beam as beam
 
 from shardmill.errors import UsageError
 from transforms.engine.compare import compare
-from transforms.engine.context import TASK_LIST, Context
+from transforms.engine.context import Context
 from transforms.engine.positions import count_ranges
 from transforms.engine.survey import Survey
 from transforms.engine.update import Update
@@ -49,11 +48,12 @@ def prepare(
     """What the saved plan's tasks must wait for, if anything."""
     if not isinstance(reader := survey.reader, ReadDocuments):
         return None
-    tasks = [Task.from_json(json.loads(line)) for line in context.lines(TASK_LIST)]
     stops_early = context.has_limit and not comparison
-    done = None if stops_early else count_ranges(begin, context, reader, tasks)
-    if comparison and tasks:
-        done = compare(begin, done, context, comparison, (reader, survey.steps, tasks))
+    done = None if stops_early else count_ranges(begin, context, reader)
+    if comparison and survey.listing.inputs:
+        done = compare(
+            begin, done, context, comparison, (reader, survey.steps, survey.listing.inputs)
+        )
     return done
 
 

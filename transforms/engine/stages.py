@@ -1,5 +1,6 @@
 """Parts of the graph for a pass that must end before the next one begins."""
 
+import json
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 import apache_beam as beam
 
 from shardmill.checksums import json_line
-from transforms.engine.context import Context
+from transforms.engine.context import TASK_LIST, Context
+from transforms.inputs.input import Task
 from transforms.watchdog import guard
 
 Keyed = tuple[Any, Any]
@@ -33,6 +35,10 @@ def save_work(context: Context, name: str, lines: Iterable[tuple[Any, bytes]]) -
 
     context.run.write(name, noted())
     context.run.write(f"{name}.index", json_line([each[1:] for each in sorted(index)]))
+
+
+def read_tasks(context: Context) -> Iterator[Task]:
+    return (Task.from_json(json.loads(line)) for line in context.lines(TASK_LIST))
 
 
 def spread_work(

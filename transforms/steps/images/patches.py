@@ -79,9 +79,7 @@ class ExtractPatches(Step):
     def output_schema(self, schema: Schema) -> Schema:
         given = self._column(schema, self.column)
         if len(given.shape) not in (2, 3):
-            advice = (
-                "Decode it first" if len(given.shape) < 2 else "Give one at a time"
-            )
+            advice = "Decode it first" if len(given.shape) < 2 else "Give one at a time"
             raise self._wrong_shape(given, advice)
         patch = Column(given.dtype, (*self.patch_size, *given.shape[2:]))
         masks = {name: self._column(schema, name) for name in self.masks}
