@@ -139,7 +139,9 @@ def test_copies_across_named_splits(tmp_path, capsys):
     assert page.index(TEXTS[1] + "<") < page.index(near) and "Left out" in page
 
 
-def test_one_document_is_kept_of_a_chain_of_near_copies_in_many_tasks(tmp_path):
+def test_one_document_is_kept_of_a_chain_of_near_copies_in_many_tasks(tmp_path, monkeypatch):
+    monkeypatch.setattr(compare, "_MATCH_BYTES", 1000)
+    monkeypatch.setattr(compare, "_FILE_BYTES", 1000)
     words = prose(999, 900).split()
     chain = [" ".join(words[at : at + 400]) for at in range(0, 500, 20)]  # the ends share no words
     order = np.random.default_rng(0).permutation(len(chain))

@@ -13,7 +13,13 @@ TYPES = ("string", "int64", "float64", "bool")
 
 _EXACT_IN_FLOAT = 2**53
 _FLOAT = re.compile(r"[-+]?(nan|inf|infinity|\.\d+)", re.ASCII | re.IGNORECASE)  # that JSON lacks
-_JSON_NAMES = {type(None): "null", dict: "an object", list: "a list", bytes: "binary"}
+_JSON_NAMES = {
+    type(None): "null",
+    dict: "an object",
+    int: "a number",
+    float: "a number",
+    bytes: "binary",
+}
 
 
 class Kept(NamedTuple):
@@ -58,7 +64,7 @@ def text_of(record: Mapping[str, Any], field: str, limit: int) -> str:
     if not isinstance(text, str):
         if text is None and field not in record:
             raise BadInput(no_field(field, record))
-        found = _JSON_NAMES.get(type(text), "a number or another value")
+        found = _JSON_NAMES.get(type(text), f"a {type(text).__name__}")
         raise BadInput(f"its field {field!r} is {found}, not text")
     if (len(text) if text.isascii() else len(_utf8(text, field))) > limit:
         raise too_large(limit)

@@ -16,7 +16,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, partial
 from itertools import accumulate, chain, groupby, pairwise
-from typing import Any
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any
 
 import apache_beam as beam
 import numpy as np
@@ -42,6 +43,7 @@ from transforms.step import Step
 
 _TASKS, _NAMES, _RECORDS = "compare/tasks.jsonl", "compare/names.jsonl", "compare/records"
 _FILE_BYTES = 24 << 20  # of records, held before they are written
+_MATCH_BYTES = 48 << 20  # of records, compared at a time
 _SIGNED_ROWS = 2048  # at a time
 _MAX_GROUP_BITS = 12
 _GROUP_INPUT_BYTES = 32 << 20  # for each group of keys; 16 times as many without MinHash
@@ -178,10 +180,20 @@ class Sign(beam.DoFn):
     def _sign(
         self, task: Task, number: int, orders: list[int], failed: dict[str, str]
     ) -> Iterator[Keyed]:
+        with SpooledTemporaryFile(_FILE_BYTES) as saved:
+            yield from self._sign_into(saved, task, number, orders, failed)
+            if self._is_saved:
+                files = list(dict.fromkeys(part.input.name for part in task.parts))
+                about = self._build, task.split, files
+                signatures.save_section(self._context, number, about, saved)
+
+    def _sign_into(
+        self, saved: IO[bytes], task: Task, number: int, orders: list[int], failed: dict[str, str]
+    ) -> Iterator[Keyed]:
         order_of = dict(zip((part.input.name for part in task.parts), orders, strict=True))
         split = list(self._context.splits).index(task.split)
         held: list[np.ndarray] = []
-        last, saved = None, []
+        last = None
         for batch in task_batches(task, self._positions.reader_for(task), self._steps):
             failures = {n.source: n.reason for n in batch.notes if isinstance(n, Failure)}
             failed.update((name, why) for name, why in failures.items() if name in order_of)
@@ -202,14 +214,11 @@ class Sign(beam.DoFn):
                 some = np.array(documents[at : at + _SIGNED_ROWS], matching.DOCUMENT)
                 held.append(matching.make_records(texts, some, self._near))
                 if self._is_saved:
-                    saved.append(signatures.pack(held[-1], len(some), self._near, orders))
+                    saved.write(signatures.pack(held[-1], len(some), self._near, orders).tobytes())
                 if sum(records.nbytes for records in held) >= _FILE_BYTES:
                     yield from self._write(held)
         if held:
             yield from self._write(held)
-        if self._is_saved:
-            about = self._build, task.split, list(order_of)
-            signatures.save_section(self._context, number, about, saved)
 
     def _write(self, held: list[np.ndarray]) -> Iterator[Keyed]:
         records = np.concatenate(held)
@@ -245,23 +254,37 @@ def _match(
     if key < 0:
         yield from ((number, ("id", task)) for number, task in values)
         return
-    records = _read(context, list(values), matching.record_type(comparison.near))
-    matches = matching.find_matches(
-        records, comparison.near, across_splits=comparison.across_splits
-    )
-    matches = matches[matches["copy"]["task"] != matching.OLD_TASK]
-    if not len(matches):
-        return
-    for task, place in _write_groups(context, matches, matches["copy"]["task"]):
-        yield task, ("copies", place)
-    # Near copies show more than exact ones do.
-    matches = matching.best_matches(matches)
-    shown = matches[np.argsort(matches["similarity"] == matching.EXACT, kind="stable")]
-    shown = shown[shown["original"]["task"] != matching.OLD_TASK]  # whose text is not at hand
+    kind, shown = matching.record_type(comparison.near), np.zeros(0, matching.MATCH)
+    for places in _subgroups(context, list(values), kind):
+        matches = matching.find_matches(
+            _read(context, places, kind), comparison.near, across_splits=comparison.across_splits
+        )
+        matches = matches[matches["copy"]["task"] != matching.OLD_TASK]
+        if not len(matches):
+            continue
+        for task, place in _write_groups(context, matches, matches["copy"]["task"]):
+            yield task, ("copies", place)
+        shown = matching.best_matches(np.concatenate([shown, matches]))
+        shown = shown[shown["original"]["task"] != matching.OLD_TASK]  # whose text is not at hand
+        # Near copies show more than exact ones do.
+        shown = shown[np.argsort(shown["similarity"] == matching.EXACT, kind="stable")][:_SHOWN]
     for pair in shown[: 0 if comparison.only_warns else max(_SHOWN >> bits, 1)]:
         copy = pair["copy"].item()[:2]
         for document in (pair["copy"].item(), pair["original"].item()):
             yield document[2], ("shown", (document[:2], copy))
+
+
+def _subgroups(context: Context, places: list[Any], kind: np.dtype) -> list[list[Any]]:
+    """Cuts a group of keys again if it is too large to hold, as short documents make it."""
+    sizes = np.array([stop - start for _, start, stop in places])
+    if (count := -(-int(sizes.sum()) // _MATCH_BYTES)) <= 1:
+        return [places]
+    subgroups = defaultdict(list)
+    for start, stop in runs(sizes.cumsum() // _FILE_BYTES):
+        records = _read(context, places[start:stop], kind)
+        for number, place in _write_groups(context, records, records["key"] % count):
+            subgroups[number].append(place)
+    return [subgroups[number] for number in sorted(subgroups)]
 
 
 def _by_kind(values: Iterable[tuple[str, Any]]) -> dict[str, list[Any]]:

@@ -6,8 +6,9 @@ its documents as an array, and a line break. The last line is the checksum of al
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -71,11 +72,13 @@ def unpack(
 
 
 def save_section(
-    context: Context, task: int, about: tuple[int, str, Sequence[str]], parts: Sequence[np.ndarray]
+    context: Context, task: int, about: tuple[int, str, Sequence[str]], items: IO[bytes]
 ) -> None:
-    """`about` is the build, the split and the files, as in `Section`."""
-    header = json_line([*about, sum(part.nbytes for part in parts)])
-    context.run.write(f"{_OF_TASKS}/{task}", [header, *(part.tobytes() for part in parts), b"\n"])
+    """`about` is the build, the split and the files. `items` has what `pack` gave, just written."""
+    header = json_line([*about, items.tell()])
+    items.seek(0)
+    blocks = iter(partial(items.read, _BLOCK_BYTES), b"")
+    context.run.write(f"{_OF_TASKS}/{task}", chain([header], blocks, [b"\n"]))
 
 
 def join_sections(context: Context, tasks: int, old: Sequence[Section]) -> None:
