@@ -40,7 +40,7 @@ def build(
         out: the dataset's folder or URL.
         read: a reader, in place of a job.
         steps: the steps that follow `read`.
-        workers: by default, one for each core.
+        workers: by default, one for each core, or two if a step uses a GPU.
         runner: as `--runner`.
         beam_args: Beam's options for that runner, as on the command line.
         **settings: the job's options, with `_` for `-`. With `read`, those of `WriteShards`.

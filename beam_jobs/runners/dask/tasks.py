@@ -20,6 +20,10 @@ from shardmill.errors import BuildError
 from transforms.watchdog import guard
 
 _STOP_SECONDS = 20  # for the running bundles to reach their next element
+_MISSING_MODULE = (
+    "Install it on the workers. If it is a module of your own, import it at the top of your file "
+    "instead of inside a function: it is then sent with the run."
+)
 
 
 class Failed(NamedTuple):
@@ -83,6 +87,8 @@ class Program(WorkerPlugin):
         except BaseException as error:  # a step's SystemExit must not end the worker
             if is_abandoned:
                 raise Reschedule from None
+            if isinstance(error, ModuleNotFoundError):
+                error = BuildError(f"on {worker.address}: {error}\n{_MISSING_MODULE}")
             pickled = b""
             with suppress(Exception):
                 pickled = pickle.dumps(error)

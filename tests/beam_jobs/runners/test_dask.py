@@ -177,6 +177,17 @@ def test_a_bug_keeps_its_message_and_its_traceback(dask_cluster, corpus, tmp_pat
     assert "in fail" in str(raised.value.__cause__)
 
 
+def test_a_module_that_the_workers_lack_is_named_with_advice(dask_cluster, corpus, tmp_path):
+    def load():
+        import only_on_the_launcher
+
+        return only_on_the_launcher.model
+
+    build = text_build(corpus, tmp_path / "o", T.RunModel(load, "chunk"))
+    with pytest.raises(BuildError, match=r"(?s)'only_on_the_launcher'.*at the top of your file"):
+        runners.run(build, dask_cluster.options)
+
+
 def test_a_step_that_cannot_be_pickled_is_named(dask_cluster, corpus, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "own_file.py").write_text("SOME = (n for n in [1])\ndef f(x): return SOME and x")
