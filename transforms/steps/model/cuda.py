@@ -13,7 +13,7 @@ def is_initialized() -> bool:
 def is_in_use() -> bool:
     """Whether this process has put anything on a GPU."""
     torch = sys.modules.get("torch")
-    if torch and torch.cuda.is_initialized() and torch.version.hip:  # AMD's GPUs go by "cuda" too
+    if torch and torch.cuda.is_initialized() and torch.cuda.memory_reserved():  # on AMD's too
         return True
     flags, is_active = ctypes.c_uint(), ctypes.c_int()
     for driver, device in _devices():
