@@ -24,6 +24,7 @@ from shardmill.formats.cells import (
     stored_values,
     to_cells,
 )
+from shardmill.formats.parquet_long import LongRowSink
 from shardmill.rows import Rows, regroup
 from shardmill.schema import Column, Schema, Values
 
@@ -32,7 +33,7 @@ MEDIA = pa.struct({"bytes": pa.binary(), "path": pa.string()})  # as Hugging Fac
 _READ_BYTES = 256 << 20  # decoded at once: a default shuffle buffer, which saves copying it again
 _MIN_GROUP_BYTES = 192 << 10
 _MAX_GROUP_BYTES = 2 << 20
-_LARGE_EXAMPLE_BYTES = 8 << 20
+_LONG_EXAMPLE_BYTES = 4 << 20
 _MAX_VALUE_BYTES = 2**31 - (16 << 20)  # a page has a 32-bit size, also after compression
 
 
@@ -82,9 +83,7 @@ class Parquet(Format):
     """Parquet files with row groups of up to 2 MB. One example's value in a column may have 2 GB.
 
     Scalars and text keep their types, and an encoded file is a struct of `bytes` and a null `path`.
-    A column with several variable axes also has the column
-    `NAME_shape`. Arrow's writer keeps an example in one page, which takes about 5 times its size in
-    memory as bytes, and about 30 bytes for each number as lists.
+    A column with several variable axes also has the column `NAME_shape`.
 
     Args:
         compression: "none", "snappy", "gzip" or "zstd".
@@ -127,8 +126,9 @@ class Parquet(Format):
             for name, column in columns.items()
             if column.dtype in ("string", "int8", "uint8", "int16", "uint16")
         ]
+        sink = LongRowSink(file, self.compression)
         with pq.ParquetWriter(
-            file,
+            sink,
             pa.schema(types, _media_metadata(schema)),
             compression=self.compression,
             use_dictionary=dictionary,
@@ -137,8 +137,14 @@ class Parquet(Format):
         ) as writer:
             for rows in _row_groups(batches):
                 values = stored_values(rows, schema)
+                if _is_long(rows):
+                    row = {n: _long_value(values[n], columns[n], types[n]) for n in columns}
+                    sink.write_row(writer.schema, row)
+                    continue
                 arrays = [_to_arrow(values[name], columns[name], types[name]) for name in columns]
                 writer.write_batch(pa.record_batch(arrays, schema=writer.schema), len(rows))
+            sink.hold_footer()
+        sink.write_footer()
 
     def scan(
         self, file: BinaryIO, schema: Schema, index: bytes | None, row: int, names: Sequence[str]
@@ -237,10 +243,10 @@ def _group_sizes() -> Iterator[int]:
 
 
 def _row_groups(batches: Iterable[Rows]) -> Iterator[Rows]:
-    """A large example gets a row group of its own, so that it need not be copied."""
+    """A long example gets a row group of its own."""
     for group in regroup(batches, _group_sizes(), by_bytes=True):
-        last = group.take(slice(-1, None))  # a large example always ends its group
-        if last.total_bytes() < _LARGE_EXAMPLE_BYTES:
+        last = group.take(slice(-1, None))  # a long example always ends its group
+        if not _is_long(last):
             yield group
             continue
         for name, (value,) in last.columns.items():
@@ -249,6 +255,18 @@ def _row_groups(batches: Iterable[Rows]) -> Iterator[Rows]:
                 what = f"{name!r} of an example of {last.source[0]}"
                 raise too_large(what, size, "a value in Parquet")
         yield from filter(len, [group.take(slice(-1)), last])
+
+
+def _is_long(rows: Rows) -> bool:
+    return len(rows) == 1 and rows.total_bytes() >= _LONG_EXAMPLE_BYTES
+
+
+def _long_value(values: Values, column: Column, kind: pa.DataType) -> np.ndarray:
+    """The value of a single row, as `LongRowSink.write_row` takes it."""
+    data = to_cells(values, column).data
+    if kind in (MEDIA, pa.string(), pa.binary()):
+        return data
+    return data.view(column.dtype).reshape(values[0].shape)
 
 
 def _to_arrow(values: Values, column: Column, kind: pa.DataType) -> pa.Array:

@@ -201,8 +201,7 @@ def test_a_long_example_is_not_copied_and_ignores_the_batching(format):
         format.write(file, schema, [rows])
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
-    copies = 1 if format.name == "parquet" else 0  # Arrow gives Python each finished page as bytes
-    assert peak < (copies + 0.25) * rows.total_bytes()
+    assert peak < 0.25 * rows.total_bytes()
 
 
 @pytest.mark.parametrize("format", [*FORMATS, formats.choose("pkl")], ids=str)
