@@ -162,9 +162,9 @@ def test_a_mask_that_does_not_fit_is_bad(tmp_path, store):
     )
     rows, bad = run(tmp_path, sidecar=["mask=.png"], store=store)
     assert [row["source"] for row in rows] == ["a.jpg", "gray-as-rgb.jpg"]
-    assert bad["size.jpg"] == "its mask is 8x6, and the image 6x8"
+    assert bad["size.jpg"] == "its mask size.png is 8x6, and the image 6x8"
     assert "the first input's is uint8 (None, None)" in bad["colour.jpg"]
-    assert bad["cut.jpg"].startswith("its mask is bad: the image is")
+    assert bad["cut.jpg"].startswith("its mask cut.png is bad: the image is")
 
 
 def test_encoded_is_the_file_after_a_full_decode(tmp_path):

@@ -9,7 +9,7 @@ from typing import BinaryIO, Literal
 
 import numpy as np
 
-from shardmill.errors import UsageError
+from shardmill.errors import BadInput, UsageError
 from shardmill.media.images import EXTENSIONS, decode_image
 from shardmill.rows import Rows
 from shardmill.schema import ENCODED_IMAGE, Column, Schema, Values
@@ -20,9 +20,9 @@ from transforms.decode.tfds_values import Record, stored_bytes
 from transforms.inputs.input import Part
 from transforms.inputs.listing import Listing
 from transforms.inputs.sidecars import parse_patterns
-from transforms.read.masks import fit_mask, has_ids, mask_column
+from transforms.read.masks import BadMask, fit_mask, has_ids, mask_column
 from transforms.read.reader import Reader
-from transforms.read.sidecars import column_of, read_sidecars
+from transforms.read.sidecars import Sidecar, column_of, read_sidecars
 from transforms.read.tfds import TfdsReader
 from transforms.settings import check_at_least
 
@@ -85,6 +85,16 @@ class ReadImages(TfdsReader):
 
     def full_schema(self) -> Schema | None:
         return {**(super().full_schema() or {}), **(self._masks or {})}
+
+    def _decode(
+        self, file: BinaryIO, part: Part, sidecars: dict[str, Sidecar]
+    ) -> Iterator[Rows | Note]:
+        try:
+            yield from super()._decode(file, part, sidecars)
+        except BadMask as error:
+            if not (mask := sidecars.get(error.column)):
+                raise
+            raise BadInput(f"its {error.column} {mask.name} {error.problem}") from error
 
     def join_sidecars(self, rows: Rows, values: Mapping[str, Values]) -> Rows:
         files = {name: values[name][0].tobytes() for name in self._masks or () if name in values}

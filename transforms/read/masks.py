@@ -14,6 +14,14 @@ from shardmill.schema import Column
 MASK = Column("uint8", (None, None))
 
 
+class BadMask(BadInput):
+    """The mask in a column cannot be used. The `problem` continues the words "its mask"."""
+
+    def __init__(self, column: str, problem: str) -> None:
+        super().__init__(f"its {column} {problem}")
+        self.column, self.problem = column, problem
+
+
 def mask_column(files: Iterable[bytes], max_pixels: int) -> Column:
     """The column of the first of these masks that can be decoded."""
     for data in files:
@@ -34,20 +42,19 @@ def has_ids(data: bytes, max_pixels: int) -> bool:
 def fit_mask(
     name: str, data: bytes, column: Column, size: tuple[int, ...], max_pixels: int
 ) -> np.ndarray:
-    """Decodes a mask for its column. Raises `BadInput` unless it has the image's `size`."""
+    """Decodes a mask for its column. Raises `BadMask` unless it has the image's `size`."""
     try:
         ids = decode_mask(io.BytesIO(data), max_pixels)
     except BadInput as error:
-        raise BadInput(f"its {name} is bad: {error}") from error
+        raise BadMask(name, f"is bad: {error}") from error
     if ids.shape[:2] != size:
-        raise BadInput(
-            f"its {name} is {ids.shape[0]}x{ids.shape[1]}, and the image {size[0]}x{size[1]}"
-        )
+        raise BadMask(name, f"is {ids.shape[0]}x{ids.shape[1]}, and the image {size[0]}x{size[1]}")
     if ids.ndim > len(column.shape) and (ids == ids[..., :1]).all():  # gray that was saved as RGB
         ids = ids[..., 0]
     if ids.ndim != len(column.shape) or ids.max() > np.iinfo(column.dtype).max:
-        raise BadInput(
-            f"its {name} is {ids.dtype} {ids.shape}, and the first input's is {column}; "
-            "save all of them in one way"
+        raise BadMask(
+            name,
+            f"is {ids.dtype} {ids.shape}, and the first input's is {column}; "
+            "save all of them in one way",
         )
     return ids.astype(column.dtype, copy=False)

@@ -114,6 +114,14 @@ def test_real_librispeech_equals_soundfile(tmp_path, corpora):
         np.testing.assert_array_equal(example["waveform"], soundfile.read(file, dtype="float32")[0])
 
 
+def test_ljspeech_as_a_spreadsheet_saves_it(tmp_path):
+    write_files(tmp_path, {"metadata.csv": b"sep=|\r\na|One, two\r\n", "wavs/a.wav": wav(1)})
+    assert texts(tmp_path) == {("train", "wavs/a.wav"): "One, two"}
+    write_files(tmp_path, {"metadata.csv": b"a\tOne, two\r\n"})
+    with pytest.raises(UsageError, match=r"metadata\.csv has neither a header"):
+        read(tmp_path)
+
+
 def test_ljspeech_keeps_quotation_marks_and_numbers_as_text(tmp_path):
     table = b'a|"In 1476, he|"In fourteen seventy-six, he\nb|12|12\n'
     corpus = write_files(

@@ -83,6 +83,7 @@ class SpeechCorpus:
         self._tables: list[MetadataTable] = []
         # By the recording's path, then by split. With None, the recording's own place decides.
         self._found: dict[str, dict[str | None, list[Transcript]]] = defaultdict(dict)
+        self._other_tables: list[str] = []  # the names of tables that list no transcripts
         self._placed: list[Input] = []  # the inputs whose splits come from tables
         self._unpaired: dict[str, tuple[str, str]] = {}  # a warning and a reason, by stand-in URL
 
@@ -137,6 +138,11 @@ class SpeechCorpus:
         self.warnings = {f"{what}, such as {min(s)}": len(s) for what, s in left_out.items()}
         if sum(self.warnings.values()) == len(kept) and not excluded:
             found = "".join(f"\n  {count:,} {what}" for what, count in self.warnings.items())
+            if self._other_tables:
+                found += (
+                    f"\n  {min(self._other_tables)} has neither a header such as path,text nor "
+                    "lines of id|text"
+                )
             raise UsageError(
                 f"INPUT has no recording with a transcript.{found}\nGive a folder or an archive "
                 "that holds both (x.txt or *.trans.txt beside x.wav, or metadata.csv beside "
@@ -171,6 +177,8 @@ class SpeechCorpus:
                         is_json = file.extension == _JSON
                         parse = transcripts.parse_fields if is_json else transcripts.parse_text
                         content = parse(head + stream.read(), file.item.name, self._encoding)
+                    else:
+                        self._other_tables.append(file.item.name)
             except BadInput as error:
                 if file.path not in owners:
                     raise UsageError(f"{file.item.name} cannot be read: {error}") from error

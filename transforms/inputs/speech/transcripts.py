@@ -28,6 +28,7 @@ _ID = ("id", "utterance_id", "utt_id")
 
 _HEADER_HINT = "If it has no header, add one such as path,text."
 _LIBRISPEECH_ID = re.compile(r"(\d+)[-_]\d+[-_]\d+.*")
+_NO_ROW = re.compile(r"(?m)^(#.*|sep=\|\s*?$)")  # a comment, or the line that guides Excel
 _TIMED = re.compile(r"0(\.0+)?\s+(\d{4,}|\d+\.\d+)\s+\S")  # as TIMIT's and HTK's files begin
 
 
@@ -194,17 +195,17 @@ def _titles(head: bytes) -> set[str]:
 def _is_ljspeech(head: bytes, text_field: str | None) -> bool:
     """Whether the first line is `id|text`, and not a header."""
     lines = (line.strip() for line in _head_text(head).splitlines())
-    first = next((line for line in lines if line and not line.startswith("#")), "")
+    first = next((line for line in lines if line and not _NO_ROW.match(line)), "")
     cells = {column_name(cell.strip('"')) for cell in first.split("|")}
     is_header = cells & {*_AUDIO, *_ID} and cells & {*_text_names(text_field), *_SPEAKER}
-    return bool(re.match(r"(?!sep=)[^|,\t{\[]+\|", first)) and not is_header
+    return bool(re.match(r"[^|,\t{\[]+\|", first)) and not is_header
 
 
 def _ljspeech_table(text: str, name: str) -> Table:
     """The original has no quoting, and some of its quotation marks are never closed."""
     columns: dict[str, list[str]] = {"file": [], "original_text": [], "text": []}
     lines, width = [], 0
-    for number, (id, *texts) in all_rows(re.sub(r"(?m)^#.*", "", text), "|", name):
+    for number, (id, *texts) in all_rows(_NO_ROW.sub("", text), "|", name):
         while len(texts) > 1 and not texts[-1]:
             texts.pop()
         if len(texts) not in (1, 2):
