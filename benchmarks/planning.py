@@ -22,9 +22,10 @@ _PRIME = 7919  # a disk lists a folder in no order
 
 
 def plan(count: int, scratch: str, split: str | None) -> None:
-    from beam_jobs.cli.tuning import tune_process
+    from beam_jobs.cli.tuning import import_beam_for_local_run, tune_process
 
     tune_process()
+    import_beam_for_local_run()
     from beam_jobs import runners
     from beam_jobs.audio_chunks import AudioChunks
     from transforms.inputs import walk
