@@ -2,7 +2,7 @@
 
 The dataset has 100 classes that are stored one after another, and the buffer holds a tenth of it.
 FOLDER is a checkout of another release. Each side builds its own dataset, in its own process, and
-they take turns to read an epoch.
+they take turns to open it and read an epoch.
 """
 
 import argparse
@@ -11,7 +11,6 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack
-from functools import lru_cache
 from multiprocessing.pool import Pool
 from pathlib import Path
 from typing import Any
@@ -52,7 +51,6 @@ def build_all(checkout: Path, folder: Path, count: int, titles: list[str]) -> No
             pipeline | T.BuildDataset(read=T.ReadRandom(count), steps=[add_label], write=write)
 
 
-@lru_cache(maxsize=1)
 def loader(out: Path, name: str) -> Any:
     import shardmill
 
@@ -64,6 +62,7 @@ def loader(out: Path, name: str) -> Any:
 def read_epoch(out: Path, name: str) -> tuple[float, float, float]:
     """The mean number of classes in a full batch, the CPU seconds and the wall-clock seconds."""
     cpu, wall = time.process_time(), time.perf_counter()
+    # A new loader each time, since a used one may still hold a whole pkl shard in memory.
     labels = [batch["label"] for batch in loader(out, name)]
     cpu, wall = time.process_time() - cpu, time.perf_counter() - wall
     counts = [len(np.unique(batch)) for batch in labels if len(batch) == BATCH_SIZE]
