@@ -70,7 +70,7 @@ def test_a_header_in_another_encoding_is_shown_escaped():
 
 def test_an_arrow_length_is_not_allocated_on_trust():
     with pytest.raises(BadInput, match="not Arrow"):
-        list(arrow_records(Frugal(b"\xff\xff\xff\xff\0\0\0\x70" + bytes(64)), ["text"]))
+        list(arrow_records(Frugal(b"\xff\xff\xff\xff\0\0\0\x70" + bytes(64)), ["text"], 200))
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ import msgspec
 
 from shardmill.errors import BadInput
 from transforms.inputs.members import Window
+from transforms.inputs.unpacking import check_expansion
 
 JSON_LINES, CSV, TSV, PARQUET, ARROW, TEXT = "JSON Lines", "CSV", "TSV", "Parquet", "Arrow", "text"
 KINDS = {
@@ -36,6 +37,7 @@ _STARTS = {
 }
 _ONE_VALUE = re.compile(rb"(\xef\xbb\xbf)?\s*(\[\s*\{|\{[ \t]*\r?\n\s+\")")
 _TABLE_ROWS = 128  # converted at a time
+_ROW_BYTES = 64  # what a row counts for against --max-expansion, besides its values
 
 Record = dict[str, Any] | BadInput  # its fields, or what is wrong with it
 
@@ -48,7 +50,7 @@ class Block(NamedTuple):
 
 
 class Position(NamedTuple):
-    """How much of a file lies before some point."""
+    """How much of a file comes before some point."""
 
     records: int = 0
     lines: int = 0
@@ -155,7 +157,7 @@ def no_field(name: str, present: Collection[str]) -> str:
 
 
 def parquet_records(
-    file: BinaryIO, fields: list[str], start: int, stop: int
+    file: BinaryIO, fields: list[str], start: int, stop: int, max_expansion: int
 ) -> tuple[int, Iterator[Block]]:
     """The rows of the row groups that begin within these bytes, after the number of the first.
 
@@ -165,14 +167,18 @@ def parquet_records(
 
     table = open_table(file)
     columns = _columns(fields, table.schema_arrow.names)
+    size, unpacked = file.seek(0, io.SEEK_END), _ROW_BYTES * table.metadata.num_rows
     groups, first, at = [], 0, 0
     for number in range(table.num_row_groups):
         group = table.metadata.row_group(number)
         if at < start:
             first += group.num_rows
-        elif at < stop or stop >= file.seek(0, io.SEEK_END):
+        elif at < stop or stop >= size:
             groups.append((number, group.num_rows))
-        at += sum(group.column(n).total_compressed_size for n in range(group.num_columns))
+        chunks = [group.column(n) for n in range(group.num_columns)]
+        at += sum(chunk.total_compressed_size for chunk in chunks)
+        unpacked += sum(chunk.total_uncompressed_size for chunk in chunks)
+    check_expansion(unpacked, size, max_expansion)
 
     def records() -> Iterator[Block]:
         # Damage fails only the rest of its row group, whichever worker has the others.
@@ -189,14 +195,15 @@ def parquet_records(
     return first, records()
 
 
-def arrow_records(file: BinaryIO, fields: list[str]) -> Iterator[Block]:
+def arrow_records(file: BinaryIO, fields: list[str], max_expansion: int) -> Iterator[Block]:
     """The rows of an Arrow file or stream. `fields` is as for `parquet_records`."""
     import pyarrow as pa
 
     from transforms.decode.parquet_files import arrow_errors
 
     # A read of a file allocates as much as a damaged length asks for, and one of a window does not.
-    file = Window(file, 0, file.seek(0, io.SEEK_END)).as_file()
+    size, unpacked = file.seek(0, io.SEEK_END), 0
+    file = Window(file, 0, size).as_file()
     is_stream = file.read(6) != b"ARROW1"
     file.seek(0)
     with arrow_errors("it is not Arrow, or is damaged"):
@@ -207,6 +214,8 @@ def arrow_records(file: BinaryIO, fields: list[str]) -> Iterator[Block]:
         ):
             chosen = batch.select(columns)
             chosen.validate(full=True)
+            unpacked += batch.get_total_buffer_size() + _ROW_BYTES * len(batch)
+            check_expansion(unpacked, size, max_expansion)
             for start in range(0, len(chosen), _TABLE_ROWS):
                 yield _without_lines(_rows(chosen.slice(start, _TABLE_ROWS)))
 

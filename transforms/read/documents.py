@@ -31,7 +31,7 @@ from transforms.decode.document_fields import (
 )
 from transforms.decode.documents import Block, Position
 from transforms.inputs.containers import HEAD_BYTES, check_not_container
-from transforms.inputs.encoding import decode_text
+from transforms.inputs.encoding import decode_input
 from transforms.inputs.input import Input, Part, in_reading_order
 from transforms.inputs.listing import Listing
 from transforms.inputs.opener import open_part
@@ -84,7 +84,7 @@ class ReadDocuments(FileReader):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_at_least(1, max_document_bytes=self.max_document_bytes)
-        decode_text(b"", "", self.encoding)  # refuses an unknown name
+        decode_input(b"", encoding=self.encoding)  # refuses an unknown name
         self._kept = parse_keep(self.keep)
         self.keep = [f"{k.column}={k.field}:{k.dtype}".removesuffix(":") for k in self._kept]
 
@@ -191,7 +191,7 @@ class ReadDocuments(FileReader):
         name, share = part.input.name, part.input.share
         yield Documents(name, (), ())
         first, blocks = self._records(file, part)
-        # A dry run reads ranges without counting what lies before them.
+        # A dry run reads ranges without counting what comes before them.
         is_relative = part.start and not first and self._start is None
         after = f" after byte {part.start:,}" if is_relative else ""
         is_empty = not part.is_range
@@ -274,17 +274,19 @@ class ReadDocuments(FileReader):
         if part.is_range:
             if not self.needs_count(item):
                 with open_file(item.url) as whole:
-                    first, _ = formats.parquet_records(whole, fields, part.start, part.stop)
-                return first, _parquet_range(part, fields)
+                    first, _ = formats.parquet_records(
+                        whole, fields, part.start, part.stop, self.max_expansion
+                    )
+                return first, _parquet_range(part, fields, self.max_expansion)
             start = self._start or Position()
             lines = formats.split_lines(_whole_lines(file, part), limit)
             return start.records, formats.json_records(lines, limit, start.lines)
         kind = self._kind(item, unpacked_head(file, HEAD_BYTES))
         file.seek(0)
         if kind == formats.PARQUET:
-            return formats.parquet_records(file, fields, 0, item.size)
+            return formats.parquet_records(file, fields, 0, item.size, self.max_expansion)
         if kind == formats.ARROW:
-            return 0, formats.arrow_records(file, fields)
+            return 0, formats.arrow_records(file, fields, self.max_expansion)
         blocks = unpack(file, size=item.size, max_expansion=self.max_expansion)
         if kind == formats.JSON_LINES:
             return 0, formats.json_records(formats.split_lines(blocks, limit), limit)
@@ -299,18 +301,12 @@ class ReadDocuments(FileReader):
             data += block
             if len(data) > self.max_document_bytes:
                 raise formats.too_large(self.max_document_bytes)
-        try:
-            text = decode_text(bytes(data), "", self.encoding)
-        except UsageError as error:
-            raise BadInput("line " + str(error).lstrip(":").replace("\n", ". ")) from None
-        if "\0" in text:
-            raise BadInput("it has zero bytes, so it is not text, or is in another --encoding")
-        return text
+        return decode_input(bytes(data), encoding=self.encoding)
 
 
-def _parquet_range(part: Part, fields: list[str]) -> Iterator[Block]:
+def _parquet_range(part: Part, fields: list[str], max_expansion: int) -> Iterator[Block]:
     with open_file(part.input.url) as whole:
-        yield from formats.parquet_records(whole, fields, part.start, part.stop)[1]
+        yield from formats.parquet_records(whole, fields, part.start, part.stop, max_expansion)[1]
 
 
 def _whole_lines(file: BinaryIO, part: Part) -> Iterator[bytes]:

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardmill.errors import BadInput, UsageError
+from shardmill.errors import BadInput
 from shardmill.media.pillow_files import EXTENSIONS as IMAGES
 from shardmill.schema import ENCODED_AUDIO, ENCODED_IMAGE, Column, Schema, Values
 from shardmill.storage import faults
 from transforms import limits
 from transforms.engine.numbering import LABEL, LABEL_NAME, UNLABELLED
-from transforms.inputs.encoding import decode_text
+from transforms.inputs.encoding import decode_input
 from transforms.inputs.input import Input, Part, in_reading_order
 from transforms.inputs.opener import Opening, open_ahead
 
@@ -39,12 +39,10 @@ class Sidecar(NamedTuple):
 
     def text(self) -> str:
         """Its text, without the line ends that close it. Raises `BadInput` if it is not text."""
+        text = decode_input(self.data, self.name, remedy="Save it as UTF-8").rstrip("\n")
         try:
-            text = decode_text(self.data, self.name).rstrip("\n")
             if self.name.lower().endswith(".json"):
                 json.loads(text)
-        except UsageError as error:
-            raise BadInput(f"{str(error).splitlines()[0]}; save it as UTF-8") from error
         except (ValueError, RecursionError) as error:
             raise BadInput(f"{self.name} is not valid JSON: {error}") from error
         return text

@@ -219,3 +219,27 @@ def test_a_damaged_row_group_spares_the_others(tmp_path):
     rows, failures = read(tmp_path, {"a.parquet": bytes(content)})
     assert len(rows) == 4
     assert failures == dict.fromkeys(["a.parquet#2", "a.parquet#3"], "row group 1 is damaged")
+
+
+def packed_arrow(table, file):
+    with pa.ipc.new_file(
+        file, table.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")
+    ) as writer:
+        writer.write_table(table)
+
+
+def packed_parquet(table, file):
+    pq.write_table(table, file, compression="zstd", use_dictionary=False)
+
+
+@pytest.mark.parametrize("text", [["x" * 100_000] * 5, [""] * 10_000], ids=["bytes", "rows"])
+@pytest.mark.parametrize(
+    ("name", "write"), [("a.parquet", packed_parquet), ("a.arrow", packed_arrow)]
+)
+def test_a_table_that_unpacks_too_far_is_one_bad_input(tmp_path, monkeypatch, name, write, text):
+    monkeypatch.setattr("transforms.inputs.unpacking.EXPANSION_ALLOWANCE", 1000)
+    files = {name: table_bytes(pa.table({"text": text}), write)}
+    rows, failures = read(tmp_path, files)
+    assert not rows
+    assert failures == {name: "unpacks to more than 200 times its size; raise --max-expansion"}
+    assert name not in read(tmp_path, files, max_expansion=10_000)[1]

@@ -11,7 +11,7 @@ import webencodings
 
 from shardmill.errors import BadInput, UsageError
 from transforms.inputs.delimited import all_rows
-from transforms.inputs.encoding import decode_text
+from transforms.inputs.encoding import decode_input, decode_text
 from transforms.inputs.tables import HEADER_HINT, Table, column_name, parse_table
 
 HEAD_BYTES = 1 << 16
@@ -147,7 +147,7 @@ def librispeech_speaker(id: str) -> str:
 
 def parse_text(data: bytes, name: str, encoding: str | None) -> str:
     """Reads a file that is one transcript. Raises `BadInput` if it is something else."""
-    text = _decoded(data, name, encoding).strip()
+    text = decode_input(data, name, encoding).strip()
     if _TIMED.match(text):
         raise BadInput(f"{name}:1 has times before its text; remove them, or write a manifest")
     return text
@@ -156,23 +156,13 @@ def parse_text(data: bytes, name: str, encoding: str | None) -> str:
 def parse_fields(data: bytes, name: str, encoding: str | None) -> dict[str, object]:
     """Reads the JSON object that describes one recording. Raises `BadInput` if it is none."""
     try:
-        fields = json.loads(_decoded(data, name, encoding))
+        fields = json.loads(decode_input(data, name, encoding))
         json.dumps(fields, ensure_ascii=False).encode()  # half of a \u pair cannot be stored
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{name}:{getattr(error, 'lineno', 1)} is not JSON: {error}") from None
     if not isinstance(fields, dict):
         raise BadInput(f"{name}:1 is not a JSON object")
     return fields
-
-
-def _decoded(data: bytes, name: str, encoding: str | None) -> str:
-    try:
-        text = decode_text(data, name, encoding)
-    except UsageError as error:
-        raise BadInput(str(error).replace("\n", " ")) from None
-    if "\0" in text:
-        raise BadInput(f"{name}:1 is not text in {encoding or 'UTF-8'}; name its --encoding")
-    return text
 
 
 def _text_names(text_field: str | None) -> Collection[str]:
