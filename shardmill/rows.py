@@ -7,7 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from shardmill.schema import Schema, Values, describe
+from shardmill.errors import UsageError
+from shardmill.schema import Schema, Values, as_values, describe
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,9 +31,19 @@ class Rows:
     offset: np.ndarray
 
     @staticmethod
-    def of(source: str, offset: Any, /, **columns: Values) -> "Rows":
-        """Rows of one source, one for each offset."""
+    def of(source: str, offset: Any, /, **columns: Any) -> "Rows":
+        """Rows of one source. Each column is an array or a list, with a value for each offset."""
         offset = np.asarray(offset, np.int64)
+        for name, given in columns.items():
+            is_ragged = isinstance(given, list) and (not given or isinstance(given[0], np.ndarray))
+            values = columns[name] = given if is_ragged else as_values(given, name)
+            count = len(values) if isinstance(values, list) or values.ndim else None
+            if count != len(offset):
+                found = "is no list or array" if count is None else f"has the length {count}"
+                raise UsageError(
+                    f"the column {name!r} {found}, and needs one value for each offset "
+                    f"({len(offset)} here). For a single row, write {name}=[value]"
+                )
         return Rows(columns, np.array([source], object).repeat(len(offset)), offset)
 
     @staticmethod

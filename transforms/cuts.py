@@ -1,4 +1,4 @@
-"""Where rows that a step has cut lie in their source, so that another step can cut them again."""
+"""Where rows that a step has cut are in their source, so that another step can cut them again."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace

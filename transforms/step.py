@@ -126,7 +126,7 @@ class Step(beam.PTransform):
         return None
 
     def row_cut(self, earlier: Cut | None) -> Cut | None:
-        """How the step's rows lie in their source, given how the rows that it takes do."""
+        """Where the step's rows are in their source, given the same for the rows that it takes."""
         return earlier
 
     def settle(self, inputs: Sequence[Input]) -> Settled:
@@ -223,7 +223,7 @@ class Step(beam.PTransform):
             return np.arange(start, start + count * stride, stride)
         positions = earlier.positions(length, np.arange(count) * stride)
         if positions is None:
-            cause = f"it cannot tell where in the source the {length} entries of a row lie"
+            cause = f"it cannot tell where in the source the {length} entries of a row are"
         elif not earlier.are_distinct(positions):
             cause = "the rows overlap, so that the parts' offsets would repeat or go backwards"
         else:

@@ -15,6 +15,8 @@ def of_update(facts: Mapping[str, Any]) -> str:
         return line + (once if facts["migrates"] else "")
     counts = f"{facts['new']:,} new, {facts['changed']:,} changed, {facts['gone']:,} gone"
     lines = [f"Updating. Inputs: {counts}, {facts['kept']:,} kept as they are."]
+    if renamed := facts["renamed"]:
+        lines.append(f"Of those that are gone, {renamed:,} came back under a new name.")
     if reason := facts["decodes_all_because"]:
         lines.append(f"All are decoded again, as {reason}.")
     elif damaged := facts["damaged"]:

@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import shlex
 import signal
 import sys
 import traceback
@@ -90,6 +91,8 @@ def _dispatch(arguments: list[str]) -> int:
     if arguments[0] == "--version":
         print(f"shardmill {shardmill.__version__}")
         return 0
+    if arguments[0] in JOBS:
+        raise UsageError(f"{arguments[0]} is a job. Run: shardmill build {shlex.join(arguments)}")
     if arguments[0] not in _COMMANDS:
         raise UsageError(f"{unknown('command', arguments[0], _COMMANDS)}\nSee: shardmill --help")
     return _COMMANDS[arguments[0]](arguments[1:])
@@ -115,6 +118,8 @@ def _build(arguments: list[str]) -> int:
     name = arguments[0].replace("_", "-") if arguments else "-"
     if name not in JOBS:
         problem = "build needs a job first" if name[:1] == "-" else unknown("job", name, JOBS)
+        if arguments and os.path.isfile(f"{arguments[0]}.py"):
+            problem = f"there is no job {arguments[0]}. Did you mean {arguments[0]}.py?"
         raise UsageError(f"{problem}\nThe jobs are {', '.join(JOBS)}; or name a .yaml or .py file.")
     return _launch(name, job_parser(name).parse(arguments[1:]))
 

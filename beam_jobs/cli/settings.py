@@ -38,8 +38,8 @@ def setting(
     default: Any,
     help: str,
     *,
-    parse: Callable[[str], Any] = positive,
-    metavar: str = "N",
+    parse: Callable[[str], Any] | None = None,
+    metavar: str | None = None,
     choices: Sequence[str] | None = None,
     bare: str | float | None = None,
 ) -> Any:
@@ -49,15 +49,22 @@ def setting(
         default: The value when the option is absent. With True or False the option is a switch.
             With () it may be repeated, and the field holds all its values.
         help: The option's line in `--help`.
-        parse: Turns the option's text into its value, or raises `ValueError`. By default it takes
-            a whole number of at least 1; pass `str`, `float` or `natural` for other values.
+        parse: Turns the option's text into its value, or raises `ValueError`. Without it, an
+            option whose default is a float or a text takes that type. Any other takes a whole
+            number of at least 1, or of at least 0 if that is the default.
         metavar: Stands for the value in `--help`.
         choices: The only texts that are allowed. It replaces `parse` and `metavar`.
         bare: The value of an option with `choices`, or of a number, that is given without one.
 
     Example:
-        >>> gain: float = setting(1.0, "multiply the samples by this", parse=float, metavar="X")
+        >>> gain: float = setting(1.0, "multiply the samples by this")
     """
+    if isinstance(default, float):
+        parse, metavar = parse or float, metavar or "X"
+    elif isinstance(default, str):
+        parse, metavar = parse or str, metavar or "TEXT"
+    else:
+        parse, metavar = parse or (natural if default == 0 else positive), metavar or "N"
     if choices:
         parse, metavar = str, "|".join(choices)
     described = {

@@ -37,6 +37,10 @@ class Examples:
 
     def __getitem__(self, position: int | slice) -> Any:
         """One example, or a list of them for a slice."""
+        if isinstance(position, str):
+            raise TypeError(
+                f"a dataset takes a position. For a column, write [e[{position!r}] for e in ds]"
+            )
         if isinstance(position, slice):
             return self.__getitems__(range(len(self))[position])
         return self.__getitems__([position])[0]

@@ -35,16 +35,23 @@ class TorchSequenceBatch(NamedTuple):
 class SequenceBatch(NamedTuple):
     """B sequences, longest first, each padded with zeros to the longest length, T.
 
+    Args:
+        batch: float32 (B, T, D).
+        reversed: float32 (B, T, D): each sequence backwards, then its padding.
+        mask: float32 (B, T): 1 within a sequence.
+        lengths: int64 (B,).
+        indices: int64 (B,): where each sequence came from.
+
     Example:
         >>> batch_sequences([np.ones((2, 88)), np.ones((5, 88))]).lengths
         array([5, 2])
     """
 
-    batch: np.ndarray  # float32 (B, T, D)
-    reversed: np.ndarray  # float32 (B, T, D): each sequence backwards, then its padding
-    mask: np.ndarray  # float32 (B, T): 1 within a sequence
-    lengths: np.ndarray  # int64 (B,)
-    indices: np.ndarray  # int64 (B,): where each sequence came from
+    batch: np.ndarray
+    reversed: np.ndarray
+    mask: np.ndarray
+    lengths: np.ndarray
+    indices: np.ndarray
 
     def to_torch(self, device: torch.device | str | None = None) -> TorchSequenceBatch:
         """The same as tensors, with `packed`. On the CPU they share memory with the arrays.

@@ -34,3 +34,19 @@ def test_describing_columns():
 def test_reserved_names(name):
     with pytest.raises(UsageError, match="reserved"):
         check_names({"grid": Column("uint8", (None, None)), name: Column("int64")})
+
+
+def test_rows_take_plain_lists():
+    rows = Rows.of("s", [0, 1], name=["a", "bc"], word=np.array(["x", "y"]), n=[1, 2], v=[[1], []])
+    kinds = {
+        name: column.dtype for name, column in rows.select(["name", "word", "n"]).schema().items()
+    }
+    assert kinds == {"name": "string", "word": "string", "n": "int64"}
+    assert rows.example(1)["name"] == "bc"
+    assert rows.example(0)["v"].tolist() == [1]
+
+
+@pytest.mark.parametrize("values", ["ab", 7, ["a"], np.zeros(3), [np.zeros(2)]])
+def test_rows_need_one_value_for_each_offset(values):
+    with pytest.raises(UsageError, match=r"'x' .* one value for each offset"):
+        Rows.of("s", [0, 1], x=values)

@@ -43,10 +43,16 @@ from transforms.inputs.input import Input, task_bytes
 from transforms.inputs.opener import map_reading
 from transforms.inputs.splits import record_groups
 from transforms.spill import DiskDict, Spool, sort
+from transforms.step import Settled
+from transforms.steps.labels import UNUSED_ROWS
 from transforms.steps.text.duplicates import DropDuplicates
 
 _LIMITS = ("max_examples", "max_sources", "skip_examples", "max_files")
 _MERGE = "Build the new inputs in another OUT. `shardmill build copy` can merge two datasets."
+_REPEAT = (
+    "Give --append the options of the first build, which `shardmill inspect` shows. For other "
+    "settings, build the new inputs in another OUT."
+)
 _RESTORE = "Restore it from a backup. If all its inputs still exist, --update repairs it."
 
 
@@ -121,6 +127,8 @@ def plan_append(target: AppendTarget, survey: Survey, settings: Mapping[str, Any
     listed = len(survey.listing.inputs)
     retried = _narrow(target, survey)
     new = survey.listing.inputs
+    if listed == len(new):  # INPUT has only the new files, and a table may describe the old too
+        survey.settled = [_without_unused_rows(step) for step in survey.settled]
     _check_label_folders(target, survey, settings)
     is_compared = settings["write"].get("dedup") or len({*manifest.splits, *survey.splits}) > 1
     copies = _large_copies(target, survey) if is_compared else []
@@ -159,6 +167,14 @@ def appended_header(target: Previous, new: Header) -> Header:
     )
 
 
+def _without_unused_rows(step: Settled) -> Settled:
+    warnings = {
+        split: {what: n for what, n in counts.items() if not what.startswith(UNUSED_ROWS)}
+        for split, counts in step.warnings.items()
+    }
+    return step._replace(warnings=warnings)
+
+
 def _main_class(sources: Sequence[Source]) -> str:
     rows: Counter[str] = Counter()
     for name, _, count in (run for source in sources for run in source.labels):
@@ -182,7 +198,7 @@ def _check_settings(target: AppendTarget, survey: Survey, settings: Mapping[str,
     assert header
     # A table describes other files each time. All else that a step learns must stay as it was.
     tables = {pair for pair in survey.learnt if pair[0] == "JoinLabels"}
-    output.check_settings(target, settings, survey, tables, _MERGE)
+    output.check_settings(target, settings, survey, tables, _REPEAT)
     for name in _LIMITS:
         if settings["write"].get(name) or settings["read"].get(name):
             raise UsageError(

@@ -3,7 +3,7 @@
     tasks | Sign ─by key─▶ Match ─by task─▶ [Link ─▶ FollowLinks] ─▶ Decide ─▶ Conclude
 
 Sign reads a task and makes records of its documents' digests and MinHash bands. They are grouped
-by their keys' first bits, so each Match holds a bounded share of the corpus. The records lie in
+by their keys' first bits, so each Match holds a bounded share of the corpus. The records are in
 work files, and the GroupByKeys carry their places, since a local runner groups in memory.
 
 Near copies form clusters. In each round of Link all tasks join theirs side by side, as `clusters`

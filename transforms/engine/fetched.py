@@ -14,7 +14,7 @@ from transforms.spill import Spool
 
 
 def share_downloads(inputs: Sequence[Input], out: Folder) -> Sequence[Input]:
-    """Copies the inputs that lie in the launcher's cache into OUT's work folder.
+    """Copies the inputs that are in the launcher's cache into OUT's work folder.
 
     OUT is the one place that the workers of any runner are known to see.
     """

@@ -100,15 +100,19 @@ def numbers_of(labels: Sequence[str]) -> dict[str, int]:
 
 def label_warnings(counts: LabelCounts, labels: Sequence[str]) -> Counter[str]:
     """The number of examples that each warning applies to."""
-    numbers, spellings = numbers_of(labels), Counter(map(str.casefold, labels))
+    numbers = numbers_of(labels)
+    spellings: dict[str, list[str]] = {}
+    for label in labels:
+        spellings.setdefault(label.casefold(), []).append(label)
+    twins = " and ".join(min((s for s in spellings.values() if len(s) > 1), default=[]))
     warnings: Counter[str] = Counter()
     for (name, stored), rows in counts.items():
         if stored >= 0 and stored != numbers[name]:
             warnings["examples whose own label number was replaced by that of their name"] += rows
         if not name:
             warnings[f"examples without a label name, whose label is {UNLABELLED}"] += rows
-        elif spellings[name.casefold()] > 1:
-            warnings["examples whose label differs from another in letter case alone"] += rows
+        elif len(spellings.get(name.casefold(), ())) > 1:
+            warnings[f"examples of classes that differ only in case, such as {twins}"] += rows
     return warnings
 
 

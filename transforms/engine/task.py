@@ -52,7 +52,7 @@ def _through(batches: Iterator[Batch], steps: Sequence[Step]) -> Iterator[Batch]
 
 
 class RunTask(beam.DoFn):
-    """Runs a task, unless it is finished or lies past a limit.
+    """Runs a task, unless it is finished or is past a limit.
 
     Args:
         keys: Among how many keys it divides the digests that it gives, if any.

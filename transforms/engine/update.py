@@ -30,6 +30,7 @@ class Update:
     damaged: list[str] = field(default_factory=list)  # the shards that are made again
     why_all: str = ""  # why every input has to be decoded again
     is_needed: bool = True
+    renamed: DiskDict[str, None] = field(default_factory=DiskDict)  # the old names
 
     def kept_result(self, item: Input) -> InputResult | None:
         return self.kept.get((item.split, item.name))
@@ -64,11 +65,13 @@ class Update:
         kinds = Counter(change.kind for change in self.changes)
         return {
             **{kind: kinds[kind] for kind in (NEW, CHANGED, GONE)},
+            "renamed": len(self.renamed),
             "kept": len(self.kept),
             "damaged": self.damaged,
             "decodes_all_because": self.why_all,
             "removes": [
-                {"split": split, "source": name, "examples": old.examples, "why": kind}
+                {"split": split, "source": name, "examples": old.examples}
+                | {"why": "renamed" if name in self.renamed else kind}
                 for kind, split, name, old, _ in self.changes
                 if old and old.is_used
             ],
@@ -80,10 +83,12 @@ def plan_update(
 ) -> Update:
     """Compares the inputs with the published ones, and checks every old shard's checksum."""
     manifest, header, out = previous.manifest, previous.header, previous.out
+    renamed = DiskDict((old.name, None) for _, old in previous.renamed.items())
     if not header:
         why = "the record of its inputs is missing or damaged"
-        return Update(Spool(_gone_by_ledger(previous, survey)), why_all=why)
+        return Update(Spool(_gone_by_ledger(previous, survey)), why_all=why, renamed=renamed)
     update = _compare(previous, survey)
+    update.renamed = renamed
     if not manifest:
         update.why_all = "the manifest is damaged"
     elif manifest.version == 1:
@@ -117,14 +122,15 @@ def check_removal(update: Update, previous: Previous) -> None:
 
     After an append it refuses any removal, since the rows may be all that is left of an input.
     """
-    renamed = DiskDict((old.name, None) for _, old in previous.renamed.items())
     gone = Spool(
-        c.old for c in update.changes if c.kind == GONE and c.old and c.name not in renamed
+        c.old for c in update.changes if c.kind == GONE and c.old and c.name not in update.renamed
     )
     may_be_appended = not previous.header or previous.header.appended
     remedy = "Check that INPUT is complete and mounted."
     if may_be_appended:
         remedy = "To keep them and add the new inputs, pass --append in place of --update."
+    if previous.header and previous.header.appended:
+        remedy = f"OUT has been appended to, so it may hold the only copy of them.\n{remedy}"
     for split, before in previous.examples().items():
         losing = Spool((old.name, n) for old in gone if (n := _examples_in(old, split)))
         if (lost := sum(n for _, n in losing)) > (0 if may_be_appended else before / 2):

@@ -267,7 +267,10 @@ class WriteShards(beam.PTransform):
         if survey and survey.schema:
             self._format.check(with_label(survey.schema))
             if self.labels and not is_labelled(survey.schema):
-                raise UsageError("--labels needs labelled examples; add --label-from")
+                raise UsageError(
+                    "--labels needs labelled examples: it only orders the class names. Add "
+                    "--label-from folder, or --metadata TABLE --label-from COLUMN"
+                )
         for name in ("dedup", "max_sources") if survey and survey.reader.keeps_sources else ():
             if getattr(self, name):
                 flag = name.replace("_", "-")

@@ -14,7 +14,7 @@ from transforms.spill import DiskDict, sort
 _MAX_TASKS = 128  # until they have reached their largest size
 _TASK_BYTES = 256 << 10, 128 << 20
 _FILE_COST = 4096  # opening a file takes about as long as handling this many bytes
-# The tasks of one compressed stream each unpack all that lies before them, so they are few.
+# The tasks of one compressed stream each unpack all that comes before them, so they are few.
 _MAX_PASSES = 8
 _PASSES_WANTED = 16  # over all streams
 _MIN_PASS_BYTES = 4 << 20
@@ -56,7 +56,7 @@ class Input(NamedTuple):
     revision: str  # changes whenever the content does, and sometimes when it does not
     member: Member | None = None  # within the archive at `url`
     problem: str = ""  # why listing it already shows it to be bad
-    share: Share | None = None  # if it lies in every split: which of its records are in this one
+    share: Share | None = None  # if it is in every split: which of its records are in this one
     facts: str = ""  # JSON of what other files say of it, such as its transcript
     cited_at: str = ""  # where they say so, for messages; it changes no rows
     sidecars: "tuple[tuple[str, Input], ...]" = ()  # its companion files, by column
@@ -71,7 +71,7 @@ class Input(NamedTuple):
 
     @property
     def is_streamed(self) -> bool:
-        """Whether it lies in a compressed stream. If so, `revision` is its content's digest."""
+        """Whether it is in a compressed stream. If so, `revision` is its content's digest."""
         return bool(self.member and self.member.within)
 
     @staticmethod
@@ -179,7 +179,7 @@ def plan_tasks(
 
 
 def has_streams(inputs: Iterable[Input]) -> bool:
-    """Whether any lies in a compressed stream, so that tasks do not follow the inputs' order."""
+    """Whether any is in a compressed stream, so that tasks do not follow the inputs' order."""
     return any(item.is_streamed for item in inputs if item.member)
 
 
@@ -219,7 +219,7 @@ def _round_down(size: int) -> int:
 
 
 def _runs(inputs: Iterable[Input]) -> Iterator[list[Input]]:
-    """Each input alone, but the members of a stream together, as they lie in it."""
+    """Each input alone, but the members of a stream together, in its order."""
     firsts: DiskDict[tuple[str, Member], int] = DiskDict()  # each stream's place among the inputs
 
     def placed() -> Iterator[tuple[int, Input]]:
@@ -234,7 +234,7 @@ def _runs(inputs: Iterable[Input]) -> Iterator[list[Input]]:
 
 
 def _place(item: Input) -> list[int]:
-    """The offset in each of the streams that the input lies in."""
+    """The offset in each of the streams that the input is in."""
     return [layer.offset for layer in item.member.layers[1:]] if item.member else []
 
 

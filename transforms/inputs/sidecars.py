@@ -156,7 +156,7 @@ class SidecarFinder:
             self._files[folder, name], self._has_files[folder] = _as_input(file, member), True
 
     def _holds_files(self, folder: str) -> bool:
-        """Whether any lie directly in it. One outside INPUT is listed when it is first needed."""
+        """Whether any are directly in it. One outside INPUT is listed when it is first needed."""
         if folder not in self._has_files and not f"{folder}/".startswith(tuple(self._listed)):
             if archive := _archive_above(folder):
                 self._listed.append(f"{archive}/")

@@ -51,8 +51,8 @@ def parse_shares(given: str | Mapping[str, float]) -> dict[str, float]:
         shares[name] = int(text) if are_counts else share
     if not (are_counts and shares) and not isclose(total := sum(shares.values()), 1, abs_tol=1e-6):
         raise UsageError(
-            f"the splits' shares add up to {total:g}, and must to 1, {_EXAMPLE}. For numbers of "
-            "groups, name only the held-out splits, as in --split validation=500,test=500"
+            f"the splits' shares add up to {total:g}, not 1. Give every split its share, "
+            f"{_EXAMPLE}. Or hold out numbers of groups, as in --split validation=500,test=500"
         )
     return dict(sorted(shares.items()))
 
@@ -312,15 +312,15 @@ def _check_folders(inputs: Sequence[Input]) -> None:
     remedy = "Give the folder above the groups' folders, or a glob in quotes."
     if len(inputs) > 1 and not any("/" in item.name or item.problem for item in inputs):
         raise UsageError(
-            f"--group-by folder finds no folders: {inputs[0].name} and every other file lie "
+            f"--group-by folder finds no folders: {inputs[0].name} and every other file are "
             f"directly in INPUT. {remedy}"
         )
-    firsts: dict[str, str] = {}  # a name, by the folder that it really lies in
+    firsts: dict[str, str] = {}  # a name, by the folder that it really is in
     for item in inputs:
         if item.url.endswith(f"/{item.name}"):  # unlike a member's, or a link's
             other = firsts.setdefault(posixpath.dirname(item.url), item.name)
             if posixpath.dirname(other) != posixpath.dirname(item.name):
                 raise UsageError(
-                    f"--group-by folder would part {other} from {item.name}, though both lie in "
-                    f"{posixpath.dirname(item.url)}. {remedy}"
+                    f"--group-by folder would separate {other} from {item.name}, though both are "
+                    f"in {posixpath.dirname(item.url)}. {remedy}"
                 )

@@ -89,7 +89,7 @@ def walk(
     """The files below `folder`, in those subfolders that `enter` accepts, but never in `out`.
 
     A hidden folder is one entry. A folder that links lead to as well is entered once, by its own
-    name if that lies below `folder`. Paths that do not begin with `start` may be left out.
+    name if that is below `folder`. Paths that do not begin with `start` may be left out.
     """
     if not is_local(folder):
         yield from _walk_remote(folder, enter, out, start)

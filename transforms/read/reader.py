@@ -47,7 +47,7 @@ class Reader(beam.PTransform):
         raise NotImplementedError
 
     def listing(self, out: str | None = None) -> Listing:
-        """The inputs, leaving out all that lies in the folder `out`."""
+        """The inputs, leaving out all that is in the folder `out`."""
         raise NotImplementedError
 
     def locations(self) -> list[str]:
@@ -151,8 +151,7 @@ class FileReader(Reader):
                 return {"text": Column("string")}
 
             def decode(self, file, part):
-                text = np.array([file.read().decode()], object)
-                yield Rows.of(part.input.name, [0], text=text)
+                yield Rows.of(part.input.name, [0], text=[file.read().decode()])
     """
 
     # The candidates within a folder or an archive. None takes every visible file.
@@ -174,6 +173,11 @@ class FileReader(Reader):
 
     def __post_init__(self) -> None:
         check_at_least(1, max_files=self.max_files, max_expansion=self.max_expansion)
+        if any(e and (e[0] != "." or e != e.lower()) for e in self.extensions or ()):
+            raise UsageError(
+                'extensions is a set of lower-case endings with their dots, such as {".log"}, '
+                f"not {self.extensions!r}"
+            )
         self.exclude = as_patterns(self.exclude)
         self.sidecars = parse_patterns(self.sidecars)
         if not (isinstance(self.decode_timeout, int | float) and self.decode_timeout >= 0):
@@ -278,9 +282,14 @@ class FileReader(Reader):
                 yield Failure(name, str(error))
             except (StorageError, BuildError):
                 raise
+            except ShardmillError as error:
+                raise BuildError(f"cannot decode {name}: {error}") from error
             except Exception as error:
-                cause = error if isinstance(error, ShardmillError) else repr(error)
-                raise BuildError(f"cannot decode {name}: {cause}") from error
+                raise BuildError(
+                    f"cannot decode {name}: {type(error).__name__}: {error}\n"
+                    "--verbose shows the traceback, and --exclude leaves a file out. In a reader "
+                    "of your own, raise BadInput to count a file as bad."
+                ) from error
 
     def _decode(
         self, file: BinaryIO, part: Part, sidecars: dict[str, Sidecar]

@@ -39,6 +39,7 @@ from transforms.inputs.tables import column_name
 from transforms.spill import Spool
 from transforms.step import Settled, Step
 
+UNUSED_ROWS = "rows of the table without a file"
 _FOLDER = "folder"
 _NO_FOLDER = "without a folder to take a label from"
 _NO_ROW = "without a row in the table"
@@ -161,7 +162,7 @@ class JoinLabels(Step):
             f"cells that make the column {name} text, not numbers": column.odd_cells
             for name, column in columns.typed.items()
         }
-        found["rows of the table without a file"] = [key or "a blank key" for key in unused_keys]
+        found[UNUSED_ROWS] = [key or "a blank key" for key in unused_keys]
         labels = {label for label in map(self._table_label, rows) if label is not None}
         return labels, {f"{what}, such as {min(s)}": len(s) for what, s in found.items() if s}
 

@@ -45,6 +45,7 @@ def test_build_inspect_verify(tmp_path):
     ("arguments", "named"),
     [
         ("biuld", "Did you mean build?"),
+        ("images x -o out", "Run: shardmill build images x -o out"),
         ("build", "needs a job"),
         ("build audio-chunk x -o out", "Did you mean audio-chunks?"),
         ("build text-chunks x -o out --shard_sise 3", "Did you mean --shard-size?"),

@@ -7,6 +7,7 @@ import pytest
 import shardmill
 from beam_jobs.cli.job_file import find_job
 from beam_jobs.cli.main import main
+from beam_jobs.cli.options import job_parser
 from shardmill import UsageError
 from tests.own_job import JOB, WINDOWS, windows, write_logs
 from tests.support import published
@@ -86,3 +87,19 @@ def test_a_file_that_cannot_run_is_explained(tmp_path, name, code, said):
         (tmp_path / name.partition(":")[0]).write_text(HEAD + code)
     with pytest.raises(UsageError, match=said):
         find_job(name)
+
+
+def test_a_setting_takes_the_type_of_its_default(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        f"{HEAD}@dataclass(frozen=True, kw_only=True)\nclass A(Job):\n"
+        " gain: float = setting(1.0, '')\n word: str = setting('a', '')\n"
+        " skip: int = setting(0, '')\n def read(self): pass"
+    )
+    given = job_parser("mine.py").parse(["-o=x", "--gain=-0.5", "--word=12", "--skip=0"])
+    assert (given.gain, given.word, given.skip) == (-0.5, "12", 0)
+
+
+def test_a_file_named_without_its_extension_is_suggested(tmp_path, capsys):
+    (tmp_path / "mine.py").touch()
+    assert main(["build", "mine"]) == 2
+    assert "Did you mean mine.py?" in capsys.readouterr().err

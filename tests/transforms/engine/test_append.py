@@ -299,3 +299,12 @@ def test_a_lost_manifest_does_not_make_an_append_or_update_start_afresh(corpus, 
     with pytest.raises(UsageError, match="would remove"):
         append(corpus, out, append=False, update=True)
     assert everything(out) == before
+
+
+def test_the_rows_of_earlier_files_are_no_cause_for_a_warning(corpus, out, tmp_path):
+    table = tmp_path / "t.csv"
+    for files, rows in (({"a": 16}, "a,cat\n"), ({"b": 16}, "a,cat\nb,dog\n")):
+        table.write_text(f"file,kind\n{rows}")
+        append(replace_files(corpus, files), out, T.JoinLabels("kind", table))
+    assert manifest(out).labels == ("cat", "dog")
+    assert not manifest(out).splits["train"].warnings

@@ -6,7 +6,7 @@ import shardmill
 import transforms as T
 from shardmill import UsageError
 from tests.support import build_text, write_files
-from transforms.engine.numbering import KnownLabels
+from transforms.engine.numbering import KnownLabels, label_warnings
 
 
 @pytest.mark.parametrize(
@@ -41,3 +41,10 @@ def test_labels_fix_the_order_and_must_be_complete(tmp_path):
         numbers(["cat", "dog"], update=True)
     with pytest.raises(UsageError, match="--labels needs labelled examples"):
         build_text(corpus, tmp_path / "plain", labels="cat,dog")
+
+
+def test_classes_that_differ_only_in_case_are_named():
+    counts = {("cat", -1): 2, ("Cat", -1): 1, ("dog", -1): 4}
+    assert label_warnings(counts, ["Cat", "cat", "dog"]) == {
+        "examples of classes that differ only in case, such as Cat and cat": 3
+    }

@@ -217,7 +217,7 @@ def test_what_cannot_be_dealt_is_refused_before_launch(tmp_path):
 
 def test_a_shells_glob_never_parts_a_folder(tmp_path):
     corpus = write_files(tmp_path / "in", {"ann/1": 16, "ann/2": 16, "bob/1": 16, "bob/3": 16})
-    for glob, said in [("*/*", "would part 2 from ann/1"), ("*/[23]", "finds no folders")]:
+    for glob, said in [("*/*", "would separate 2 from ann/1"), ("*/[23]", "finds no folders")]:
         with pytest.raises(UsageError, match=said):
             split_text(list(corpus.glob(glob)), tmp_path / "out", group_by="folder")
 

@@ -222,3 +222,15 @@ def test_a_damaged_ledger_is_written_anew_without_decoding(tmp_path):
     (path,) = pair.out.glob(".shardmill/ledger-*")
     path.write_bytes(path.read_bytes()[:9])
     assert pair.update() == set()
+
+
+def test_a_renamed_input_is_not_announced_as_removed(tmp_path, capsys):
+    corpus = write_files(tmp_path / "in", dict.fromkeys("abc", 2048))
+    command = ["build", "text-chunks", str(corpus), "-o", str(tmp_path / "out"), "--workers=1"]
+    assert cli.main(command) == 0
+    (corpus / "a").rename(corpus / "z")
+    (corpus / "b").unlink()
+    assert cli.main([*command, "--update"]) == 0
+    printed = capsys.readouterr().err
+    assert "1 came back under a new name" in printed
+    assert "Removing these examples, 1 in all:\n  1 of b in train\n" in printed

@@ -146,7 +146,8 @@ class SpeechCorpus:
             raise UsageError(
                 f"INPUT has no recording with a transcript.{found}\nGive a folder or an archive "
                 "that holds both (x.txt or *.trans.txt beside x.wav, or metadata.csv beside "
-                "wavs/), or a table of paths and text."
+                "wavs/). A table of paths and text is itself an INPUT, not --metadata. For audio "
+                "without text, use the job spectrograms or audio-chunks."
                 + (" A file that --sidecar names is no transcript." if self._finder else "")
             )
 

@@ -59,7 +59,7 @@ class Decontaminate(TextStep):
         batches = (_checked(batch) for task in tasks for batch in reader.batches(task))
         data, documents, self._too_short = build_index(batches, self.words)
         self._index = Staged(data)
-        # The settings hold what was read, and not where it lay.
+        # The settings hold what was read, and not where it was.
         self.inputs, self.digest = f"{documents} documents", self._index.digest
         self._load()  # forked workers then share it
 
