@@ -121,18 +121,15 @@ class RunTask(beam.DoFn):
         return result.with_paths()
 
     def _try(self, task: Task) -> tuple[list[Piece], list[InputResult]]:
-        comparison, excerpts = self._comparison, list[list[str]]()
-        verdicts = Verdicts.load(self._context.out, task.id) if comparison else Verdicts({}, {})
-        place = comparison.place if comparison else 0
-        batches = task_batches(task, self._positions.reader_for(task), self._steps[:place])
-        if comparison and any(verdicts):
-            batches = verdicts.obey(batches, comparison, excerpts)
+        verdicts, excerpts = Verdicts({}, {}), list[list[str]]()
+        if self._comparison:
+            verdicts = Verdicts.load(self._context.out, task.id)
         recorder = Recorder(self._context.schema, strict=True)
+        batches_of = partial(self._batches, verdicts=verdicts, excerpts=excerpts)
         if self._reader.keeps_sources:
-            batches_of = partial(task_batches, reader=self._reader, steps=self._steps)
             numbered = record_by_input(recorder, task, batches_of)
         else:
-            numbered = recorder.record(_through(batches, self._steps[place:]))
+            numbered = recorder.record(batches_of(task))
         stem = f"{TASKS}/{task.id}.{uuid.uuid4().hex[:12]}"  # two tries never share a file
         pieces = [
             self._write(task, f"{stem}.{number}.piece", map(itemgetter(1), some))
@@ -152,6 +149,16 @@ class RunTask(beam.DoFn):
                 item.sources[0].task, item.sources[0].verdicts = members, digest
             inputs[0].sources[0].excerpts = excerpts
         return pieces, inputs
+
+    def _batches(
+        self, task: Task, verdicts: Verdicts, excerpts: list[list[str]]
+    ) -> Iterator[Batch]:
+        """What the reader and the steps give, without the documents that are copies."""
+        place = self._comparison.place if self._comparison else 0
+        batches = task_batches(task, self._positions.reader_for(task), self._steps[:place])
+        if self._comparison and any(verdicts):
+            batches = verdicts.obey(batches, self._comparison, excerpts)
+        return _through(batches, self._steps[place:])
 
     def _write(self, task: Task, path: str, batches: Iterable[Rows]) -> Piece:
         context = self._context
