@@ -70,7 +70,7 @@ def test_many_small_classes_still_fill_a_small_split():
 def test_whole_numbers_for_held_out_splits_are_counts():
     assert parse_shares("validation=1_000, test=5") == {"test": 5, "validation": 1000}
     assert [type(n) for n in parse_shares("train=1").values()] == [float]
-    with pytest.raises(UsageError, match="name only the held-out splits"):
+    with pytest.raises(UsageError, match="hold out numbers of groups"):
         parse_shares("train=0.9,test=500")
 
 
