@@ -16,8 +16,8 @@ from typing import Any, BinaryIO
 import numpy as np
 
 _HUGE_PAGE = 2 << 20
-_BLOCK_BYTES = 2 << 20
-_MAX_QUEUED = 4
+_BLOCK_BYTES = 4 << 20
+_MAX_QUEUED = 3
 
 _spare_blocks: list[np.ndarray] = []  # kept for the next file, since new pages are slow to get
 
