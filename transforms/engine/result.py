@@ -99,6 +99,10 @@ class Source:
             document["name"] = self.name
         return document
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Spilled lists pickle these, and the default for slots takes several times as long."""
+        return Source, (self.name, *_source_values(self))
+
 
 _SOURCE_FIELDS = Source.__slots__[1:]
 _source_values = attrgetter(*_SOURCE_FIELDS)
@@ -177,6 +181,12 @@ class InputResult:
     def from_json(document: Sequence[Any]) -> "InputResult":
         split, name, sources, *rest = document
         return InputResult(split, name, [Source(**{"name": name, **s}) for s in sources], *rest)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return InputResult, _input_values(self)
+
+
+_input_values = attrgetter(*InputResult.__slots__)
 
 
 class Result(NamedTuple):
