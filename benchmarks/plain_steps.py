@@ -6,6 +6,7 @@ are counted. The step's own time for one element, without Beam, is shown too.
 """
 
 import argparse
+import gc
 import statistics
 import tempfile
 import time
@@ -111,6 +112,7 @@ def write_elements(path: str, case: Case, count: int) -> None:
 
 def cpu_seconds(path: str, transform: beam.PTransform) -> float:
     """From building the pipeline to its end."""
+    gc.collect()  # or one run pays for the garbage of another
     started = time.process_time()
     with _pipeline() as pipeline:
         results = pipeline | beam.io.ReadFromTFRecord(path, _CODER) | transform
@@ -126,7 +128,7 @@ def microseconds(function: Callable[[Example], Any], element: Example) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=11)
     options = parser.parse_args()
     print("| Step | Elements | CPU seconds | By hand | Ratio | µs without Beam | By hand |")
     print("|---" * 7 + "|")
