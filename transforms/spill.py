@@ -24,6 +24,7 @@ K = TypeVar("K")
 IN_MEMORY = 32_768  # items of each list or dict
 _BLOCKS = 64  # that `IN_MEMORY` items make. So many sorted runs are merged at a time
 _PLACE = "a temporary list of the inputs (TMPDIR says where)"
+_UPSERT = "INSERT INTO items VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET pair = excluded.pair"
 
 
 class Spool(Sequence[T]):
@@ -160,8 +161,7 @@ class DiskDict(MutableMapping[K, T]):
 
     def __setitem__(self, key: K, value: T) -> None:
         if self._database:
-            upsert = "INSERT INTO items VALUES (?1, ?2) ON CONFLICT DO UPDATE SET pair = ?2"
-            self._run(upsert, repr(key), pickle.dumps((key, value)))
+            self._run(_UPSERT, repr(key), pickle.dumps((key, value)))
             return
         self._short[key] = value
         if len(self._short) == IN_MEMORY:

@@ -141,8 +141,9 @@ def _changed_inputs(previous: Previous, survey: Survey) -> Iterator[str]:
         kind, split, name, old, item = change
         if kind != SAME:
             yield str(change)
-        was_read = has_facts and kind == SAME and old and old.size is not None
-        if was_read and old and item and old.split == split and old.facts != survey.facts_id(item):
+        elif not (has_facts and item and old and old.size is not None and old.split == split):
+            continue
+        elif old.facts != survey.facts_id(item):
             yield f"the label, row or sidecar of {name} has changed"
 
 
