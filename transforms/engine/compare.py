@@ -28,8 +28,8 @@ from shardmill.rows import runs
 from transforms.batch import WHOLE_FILE, Failure
 from transforms.decode.documents import COMPRESSED
 from transforms.engine import clusters, matching, signatures
-from transforms.engine.context import COMPARED, KEPT_TASKS, PLAN, Context, damaged
-from transforms.engine.outcomes import Planned
+from transforms.engine.context import COMPARED, KEPT_TASKS, Context, damaged
+from transforms.engine.outcomes import read_plan
 from transforms.engine.positions import Positions
 from transforms.engine.result import InputResult
 from transforms.engine.stages import Keyed, Line, keyed, read_tasks, save_work, spread_work
@@ -377,8 +377,8 @@ def _conclude(
 ) -> Iterator[Keyed]:
     """Lists the tasks whose published rows an update keeps, as their verdicts are the old ones."""
     digests, kept = dict(group[1]), list[str]()
-    for line in context.lines(PLAN):
-        if (planned := Planned(*json.loads(line))).kept:
+    for planned in read_plan(context):
+        if planned.kept:
             old = InputResult.from_json(planned.kept).sources[0]
             if old.verdicts == "".join(digests[task] for task in planned.tasks):
                 kept += planned.tasks

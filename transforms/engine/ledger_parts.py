@@ -36,13 +36,13 @@ class LedgerPart(NamedTuple):
 
 
 def writes_part(task: Task, context: Context) -> bool:
-    """Not a task that has only some of an input: a range, or one split's share of its records."""
+    """Whether the task writes one. It cannot if it has only a range or a share of an input."""
     has_all = not (task.parts[0].is_range or any(part.input.share for part in task.parts))
     return context.has_ledger_parts and has_all
 
 
 def write_part(task: Task, result: Result, context: Context) -> None:
-    """Changes the result's sources."""
+    """Decides the task's inputs and saves the outcome. `result` is modified."""
     outcomes, tally = Outcomes(context, lambda _: result), Tally()
     results, entries = [], list[bytes]()
     for number, (item, _, _) in enumerate(task.parts):

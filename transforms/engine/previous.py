@@ -11,9 +11,7 @@ from itertools import chain, takewhile
 from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
-from shardmill.checksums import checked_lines
 from shardmill.errors import BadInput, DatasetError
-from shardmill.formats import Damaged
 from shardmill.ledger import IGNORED, NOT_READ, Entry, read_ledger
 from shardmill.manifest import PRIVATE, Manifest
 from shardmill.schema import to_json
@@ -100,7 +98,7 @@ class Previous:
                 new.extend(items)
                 gone.extend(old for old in olds if old.is_used)
         sizes = {old.size for old in gone}
-        marks: DiskDict[tuple[int | None, str], InputResult] = DiskDict()  # by size and mark
+        marks: DiskDict[tuple[int | None, str], InputResult] = DiskDict()  # by revision or digest
         for old in gone:
             digests = (digest for start, stop, digest in old.digests if stop - start == old.size)
             marks.update(((old.size, mark), old) for mark in (old.revision, *digests))
@@ -152,7 +150,9 @@ class Previous:
         """By split. Without their statistics they have no `encoding`, and so are rewritten."""
         if not (manifest := self.manifest):
             return {}
-        lines = _checked(self.out, manifest.shard_statistics)
+        lines: list[bytes] = []
+        with suppress(DatasetError):
+            lines = list(_lines(self.out, manifest.shard_statistics))
         encoding = ""
         if lines and self.header:
             encoding = encoding_of(self.header.encoder, manifest.schema, manifest.labels)
@@ -181,7 +181,7 @@ def load_previous(out: Folder, manifest: Manifest | None) -> Previous | None:
         parse = _from_version_1 if manifest and manifest.version == 1 else InputResult.from_json
         with suppress(DatasetError):
             deque(read_blocks(out, name), maxlen=0)  # checks the checksum
-            lines = chain.from_iterable(map(bytes.splitlines, read_blocks(out, name)))
+            lines = _lines(out, name)
             header = json.loads(next(lines, "{}"))
             if "work" in header:  # `WriteShards` on its own records no inputs
                 inputs = Spool(_with_first_rows(parse(json.loads(line)) for line in lines))
@@ -201,7 +201,9 @@ def _with_first_rows(inputs: Iterable[InputResult]) -> Iterator[InputResult]:
 
 def _change(old: InputResult | None, item: Input | None, entry: Entry | None) -> Change:
     if item:
-        kind = NEW if not old or old.skipped else SAME if is_unchanged(old, item) else CHANGED
+        kind = NEW
+        if old and not old.skipped:
+            kind = SAME if is_unchanged(old, item) else CHANGED
         return Change(kind, item.split, item.name, old, item)
     if old:
         was = old.skipped or (NOT_READ if old.size is None else "")
@@ -245,11 +247,9 @@ def range_digest(item: Input, start: int, stop: int) -> str | None:
     return None
 
 
-def _checked(out: Folder, name: str) -> list[bytes]:
-    """The file's lines, or none if it is missing or damaged."""
-    with suppress(Damaged):
-        return list(checked_lines((out.read(name) or b"").splitlines(keepends=True)))
-    return []
+def _lines(out: Folder, name: str) -> Iterator[bytes]:
+    """Raises `DatasetError` by the end if the file is missing or damaged."""
+    return chain.from_iterable(map(bytes.splitlines, read_blocks(out, name)))
 
 
 def _from_version_1(line: Sequence[Any]) -> InputResult:

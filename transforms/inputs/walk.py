@@ -27,7 +27,8 @@ _SYSTEM_NAMES = frozenset(
 )
 _HIDDEN_STARTS = (".", "~$")  # the second is an Office lock file
 _SYSTEM_ENDS = (":zone.identifier", "@synoeastream", "@synoresource", "_$folder$")
-_MANY_FILES, _CHUNK = 50_000, 256
+_MANY_FILES = 50_000  # after these, threads ask for the files' sizes
+_CHUNK = 256  # files for each thread at a time
 _MANY_OBJECTS = 5000  # five pages of a bucket's listing
 _WORTH_A_REQUEST = 100  # objects
 _VERSION_KEYS = ("generation", "ETag", "etag", "LastModified", "mtime", "created")
