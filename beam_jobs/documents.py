@@ -36,11 +36,11 @@ class DocumentJob(FileJob):
         parse=str,
         metavar="INPUT",
     )
-    decontaminate_field: str | None = setting(
-        None,
-        "the text's field in --decontaminate; by default --text-field",
+    decontaminate_field: Sequence[str] = setting(
+        (),
+        "compare only with these fields of --decontaminate, and not with all; may be repeated",
         parse=str,
-        metavar="FIELD",
+        metavar="FIELD,...",
     )
     max_document_bytes: int = setting(limits.MAX_DOCUMENT_BYTES, "a larger document is bad")
 
@@ -57,9 +57,14 @@ class DocumentJob(FileJob):
         if self.changed("min_chars", "max_chars"):
             steps.append(T.FilterByLength(self.min_chars, self.max_chars))
         if self.decontaminate:
-            field = self.decontaminate_field or self.text_field
             steps.append(
-                T.Decontaminate(self.decontaminate, text_field=field, encoding=self.encoding)
+                T.Decontaminate(
+                    self.decontaminate,
+                    text_field=self.decontaminate_field,
+                    encoding=self.encoding,
+                    # A lower limit is meant for the corpus.
+                    max_document_bytes=max(self.max_document_bytes, limits.MAX_DOCUMENT_BYTES),
+                )
             )
         elif self.decontaminate_field:
             raise UsageError("--decontaminate-field needs --decontaminate")

@@ -24,9 +24,9 @@ _BEFORE_HEADER = re.compile(r"sep=.\n|[\s,;|]*")  # Excel's hint, or an empty ro
 
 
 def csv_records(
-    blocks: Iterable[bytes], delimiter: str, encoding: str | None, needed: str, limit: int
+    blocks: Iterable[bytes], delimiter: str, encoding: str | None, needed: str | None, limit: int
 ) -> Iterator[Block]:
-    """A record for each row after the header, which must name the column `needed`.
+    """A record for each row after the header, which must name the column `needed`, if given.
 
     If it does so only with another delimiter than the one given, the file has that delimiter.
     """
@@ -43,7 +43,7 @@ def csv_records(
 
 
 def _csv_rows(
-    blocks: Iterable[bytes], delimiter: str, encoding: str | None, needed: str, limit: int
+    blocks: Iterable[bytes], delimiter: str, encoding: str | None, needed: str | None, limit: int
 ) -> Iterator[tuple[int, Record]]:
     csv.field_size_limit(2**31 - 1)
     texts = _text_lines(blocks, encoding, 4 * limit)
@@ -76,7 +76,7 @@ def _csv_rows(
             continue
         if not header:
             header = [cell.strip() for cell in cells]
-            if needed not in header:
+            if needed is not None and needed not in header:
                 raise BadInput(no_field(needed, header))
             if len(named := [name for name in header if name]) > len(set(named)):
                 raise BadInput("two of its columns have the same name; rename one")
@@ -86,7 +86,10 @@ def _csv_rows(
             yield line, dict(zip(header, cells, strict=True))
 
 
-def _names(header: str, delimiter: str, column: str) -> bool:
+def _names(header: str, delimiter: str, column: str | None) -> bool:
+    """Whether the delimiter cuts the header into names, of which one is `column` if given."""
+    if column is None:
+        return delimiter in header
     return column in (cell.strip().strip('"') for cell in header.split(delimiter))
 
 

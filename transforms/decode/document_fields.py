@@ -33,7 +33,7 @@ class Kept(NamedTuple):
 def parse_keep(given: str | Sequence[str]) -> list[Kept]:
     """Parses items of the form [COLUMN=]FIELD[:TYPE], in a list or joined by commas."""
     kept: list[Kept] = []
-    for item in filter(None, map(str.strip, ",".join(_as_list(given)).split(","))):
+    for item in split_fields(given):
         match = re.fullmatch(rf"(?:([^=]+)=)?(.+?)(?::({'|'.join(TYPES)}))?", item, re.DOTALL)
         assert match, "any text is a field"
         column = match[1] or match[2].replace(".", "_")
@@ -46,8 +46,10 @@ def parse_keep(given: str | Sequence[str]) -> list[Kept]:
     return kept
 
 
-def _as_list(given: str | Sequence[str]) -> Sequence[str]:
-    return [given] if isinstance(given, str) else given
+def split_fields(given: str | Sequence[str]) -> list[str]:
+    """The items of a text, or of a list of texts, that are joined by commas."""
+    joined = given if isinstance(given, str) else ",".join(given)
+    return [item.strip() for item in joined.split(",") if item.strip()]
 
 
 def find(record: Mapping[str, Any], field: str) -> Any:

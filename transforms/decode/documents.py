@@ -150,10 +150,14 @@ def _python_json(line: bytes) -> Record:
     return record if isinstance(record, dict) else BadInput("it is not a JSON object")
 
 
+def field_names(present: Collection[str]) -> str:
+    """The first of these names, for a message."""
+    names = ", ".join(each[:40] for each in islice(present, 12)) or "none"
+    return names.encode(errors="backslashreplace").decode()  # a name may be in another encoding
+
+
 def no_field(name: str, present: Collection[str]) -> str:
-    others = ", ".join(each[:40] for each in islice(present, 12)) or "none"
-    others = others.encode(errors="backslashreplace").decode()  # a name may be in another encoding
-    return f"it has no field {name!r} (--text-field); its fields are {others}"
+    return f"it has no field {name!r} (--text-field); its fields are {field_names(present)}"
 
 
 def parquet_records(
@@ -161,7 +165,7 @@ def parquet_records(
 ) -> tuple[int, Iterator[Block]]:
     """The rows of the row groups that begin within these bytes, after the number of the first.
 
-    `fields` are the columns to read, of which the first must be there.
+    `fields` are the columns to read, of which the first must be there. If empty, all are read.
     """
     from transforms.decode.parquet_files import arrow_errors, open_table
 
@@ -222,6 +226,8 @@ def arrow_records(file: BinaryIO, fields: list[str], max_expansion: int) -> Iter
 
 def _columns(fields: list[str], present: list[str]) -> list[str]:
     """The columns that hold the fields, which may be nested."""
+    if not fields:
+        return present
     tops = [field if field in present else field.partition(".")[0] for field in fields]
     if tops[0] not in present:
         raise BadInput(no_field(fields[0], present))

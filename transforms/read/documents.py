@@ -267,10 +267,14 @@ class ReadDocuments(FileReader):
         url, name = item.url, item.name
         return formats.kind_by_name(name) or formats.kind_of(name, read_range(url, 0, HEAD_BYTES))
 
+    def _fields_to_read(self) -> list[str]:
+        """Of a table, which must have the first of them. An empty list stands for all."""
+        return [self.text_field, *(kept.field for kept in self._kept)]
+
     def _records(self, file: BinaryIO, part: Part) -> tuple[int, Iterator[Block]]:
         """The number of the part's first record, and its records."""
         item, limit = part.input, self.max_document_bytes
-        fields = [self.text_field, *(kept.field for kept in self._kept)]
+        fields = self._fields_to_read()
         if part.is_range:
             if not self.needs_count(item):
                 with open_file(item.url) as whole:
@@ -293,7 +297,9 @@ class ReadDocuments(FileReader):
         if kind == formats.TEXT:
             return WHOLE_FILE, iter([Block([0], [{self.text_field: self._text(blocks)}])])
         delimiter = "\t" if kind == formats.TSV else ","
-        return 0, csv_records(blocks, delimiter, self.encoding, self.text_field, limit)
+        return 0, csv_records(
+            blocks, delimiter, self.encoding, fields[0] if fields else None, limit
+        )
 
     def _text(self, blocks: Iterable[bytes]) -> str:
         data = bytearray()

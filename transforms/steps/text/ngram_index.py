@@ -4,6 +4,7 @@ The block holds the number of runs and of documents, the runs' sorted hashes, ea
 where each document's source begins, and the sources.
 """
 
+from array import array
 from collections.abc import Iterable
 
 import numpy as np
@@ -20,34 +21,45 @@ _CHUNK = 1 << 18  # runs at a time, so that no temporary array is as large as th
 
 
 def build_index(batches: Iterable[Rows], words: int) -> tuple[bytearray, int, int]:
-    """The block for `NgramIndex`, the number of documents, and how many of them have no run."""
+    """The block for `NgramIndex`, the number of documents, and how many have only short runs.
+
+    Neighbouring rows with one source are texts of one document.
+    """
     data, names = bytearray(_HEADER_BYTES), bytearray()
-    firsts, name_starts = [np.zeros(0, np.int64)], [0]  # of the documents that have runs
-    count = documents = 0
+    firsts, name_starts = array("q"), array("q", [0])  # by document: its first run, and its name
+    is_long = bytearray()  # by document: whether a text of it has `words` words
+    count, last_source = 0, None
     for batch in filter(len, batches):
-        sizes, runs_before = np.zeros(len(batch), np.int64), count
-        for rows, hashes in ngram_hashes(np.asarray(batch.columns["text"]), words, strict=True):
+        sizes, has_words = np.zeros(len(batch), np.int64), np.zeros(len(batch), bool)
+        runs_before, texts = count, np.asarray(batch.columns["text"])
+        for rows, hashes, is_short in ngram_hashes(texts, words, strict=True):
             np.add.at(sizes, rows, 1)
+            has_words[rows[~is_short]] = True
             data += hashes.astype("<u8").data
             count += len(hashes)
-            if count + (words - 1) * (len(name_starts) - 1) > MAX_WORDS:
+            if count + (words - 1) * len(firsts) > MAX_WORDS:
                 raise UsageError(
                     f"--decontaminate takes an evaluation set of at most {MAX_WORDS:,} words. "
-                    "For a larger one, build documents with one part of it after the other"
+                    "Name fewer fields with --decontaminate-field, or build documents with one "
+                    "part of the set after the other"
                 )
-        firsts.append((runs_before + sizes.cumsum() - sizes)[sizes > 0])
-        for source in batch.source[sizes > 0]:
-            names += source.encode(errors="surrogatepass")
-            name_starts.append(len(names))
-        documents += len(batch)
-    if not count:
+        starts = (runs_before + sizes.cumsum() - sizes).tolist()
+        for source, start, long in zip(batch.source, starts, has_words.tolist(), strict=True):
+            if source != last_source:
+                last_source = source
+                names += source.encode(errors="surrogatepass")
+                name_starts.append(len(names))
+                firsts.append(start)
+                is_long.append(False)
+            is_long[-1] |= long
+    if not any(is_long):
         raise UsageError(f"--decontaminate: none of its documents has {words} words")
-    data[:_HEADER_BYTES] = np.array([count, len(name_starts) - 1], "<u8").tobytes()
+    data[:_HEADER_BYTES] = np.array([count, len(firsts)], "<u8").tobytes()
     data += bytes(4 * count)
-    _sort(*_runs(data), np.concatenate(firsts))
+    _sort(*_runs(data), np.array(firsts))
     data += np.array(name_starts, "<u8").data
     data += names
-    return data, documents, documents - (len(name_starts) - 1)
+    return data, len(firsts), is_long.count(False)
 
 
 def _runs(data: bytes | bytearray) -> tuple[np.ndarray, np.ndarray]:
@@ -81,19 +93,20 @@ class NgramIndex:
         for start in range(0, count, _CHUNK):
             self._has_prefix[self._hashes[start : start + _CHUNK] >> (64 - _FILTER_BITS)] = True
 
-    def find(self, texts: np.ndarray, words: int) -> dict[int, str]:
-        """By the position of each text that matches, the source that has its first shared run."""
-        matches: dict[int, str] = {}
-        for rows, hashes in ngram_hashes(texts, words, strict=True):
+    def find(self, texts: np.ndarray, words: int) -> dict[int, tuple[str, bool]]:
+        """By each matching text's position: its first shared run's source, and if that is short."""
+        matches: dict[int, tuple[str, bool]] = {}
+        for rows, hashes, is_short in ngram_hashes(texts, words, strict=True):
             maybe = self._has_prefix[hashes >> (64 - _FILTER_BITS)]
-            rows, hashes = rows[maybe], hashes[maybe]
+            rows, hashes, is_short = rows[maybe], hashes[maybe], is_short[maybe]
             order = hashes.argsort()  # searching in order reads far less memory
             at = np.empty(len(order), np.int64)
             at[order] = np.searchsorted(self._hashes, hashes[order]) % len(self._hashes)
             found = self._hashes[at] == hashes
             rows, firsts = np.unique(rows[found], return_index=True)
-            for row, owner in zip(rows.tolist(), self._owners[at[found][firsts]], strict=True):
-                matches.setdefault(row, self._source(int(owner)))
+            owners, shorts = self._owners[at[found][firsts]], is_short[found][firsts].tolist()
+            for row, owner, short in zip(rows.tolist(), owners, shorts, strict=True):
+                matches.setdefault(row, (self._source(int(owner)), short))
         return matches
 
     def _source(self, document: int) -> str:

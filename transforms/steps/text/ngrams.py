@@ -38,12 +38,11 @@ def mix(values: np.ndarray) -> np.ndarray:
 
 def ngram_hashes(
     texts: Sequence[str] | np.ndarray, n: int, *, strict: bool
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Chunks of (the index of the text, the uint64 hash) of each run of `n` words, in order.
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Chunks of (the text's index, a uint64 hash, is short) for each run of `n` words, in order.
 
-    If `strict`, a word takes two Han characters, or four of another script without spaces, and a
-    text of fewer words has no run. Otherwise each such character is a word, and a short text is
-    one run.
+    A text of fewer words is one short run. If `strict`, a word takes two Han characters, or four
+    of another script without spaces. Otherwise each such character is a word.
     """
     pieces: list[str] = []
     owners: list[int] = []
@@ -64,7 +63,7 @@ def minhash(texts: Sequence[str] | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     factors = (mix(np.arange(1, PERMUTATIONS + 1, dtype=np.uint64)) | 1).astype(np.uint32)
     signatures = np.full((len(texts), PERMUTATIONS), 2**32 - 1, np.uint32)
     has_words = np.zeros(len(texts), bool)
-    for owners, hashes in ngram_hashes(texts, 5, strict=False):
+    for owners, hashes, _ in ngram_hashes(texts, 5, strict=False):
         if not len(hashes):
             continue
         starts = np.flatnonzero(np.diff(owners, prepend=-1))
@@ -91,7 +90,7 @@ def _pieces(text: str) -> Iterator[str]:
 
 def _hash_chunk(
     pieces: list[str], owners: np.ndarray, n: int, strict: bool
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     joined = " ".join(["", *pieces, ""]).encode("utf-32-le", errors="surrogatepass")
     points = np.frombuffer(joined, np.uint32)
     weights = _weights_of(points)
@@ -107,11 +106,11 @@ def _hash_chunk(
     if strict and (weights[starts] < _WORD).any():
         before = np.concatenate([[0], weights[starts].cumsum(dtype=np.int64)])
         last = np.searchsorted(before, before[:-1] + n * _WORD)
-    is_run = last <= piece_end
-    if not strict:
-        is_run |= first == edges[piece]
+    is_short = last > piece_end
+    is_run = ~is_short | (first == edges[piece])
     last = np.minimum(last, piece_end)
-    return owners[piece[is_run]], _span_hashes(words, first[is_run], last[is_run])
+    hashes = _span_hashes(words, first[is_run], last[is_run])
+    return owners[piece[is_run]], hashes, is_short[is_run]
 
 
 def _span_hashes(values: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:

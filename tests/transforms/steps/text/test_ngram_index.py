@@ -22,6 +22,10 @@ def triples(text):
     return list(zip(words := text.split(), words[1:], words[2:], strict=False))
 
 
+def runs(text):
+    return triples(text) or ([tuple(text.split())] if text else [])
+
+
 @given(TEXTS, TEXTS)
 def test_a_match_names_the_first_document_with_the_first_shared_run(known, texts):
     known = [*known, "c c c"]
@@ -29,9 +33,9 @@ def test_a_match_names_the_first_document_with_the_first_shared_run(known, texts
     assert (documents, too_short) == (len(known), sum(not triples(text) for text in known))
     expected = {}
     for row, text in enumerate(texts):
-        for run in triples(text):
-            for number in (n for n, other in enumerate(known) if run in triples(other)):
-                expected.setdefault(row, f"é#{number}")
+        for run in runs(text):
+            for number in (n for n, other in enumerate(known) if run in runs(other)):
+                expected.setdefault(row, (f"é#{number}", len(run) < 3))
     assert ngram_index.NgramIndex(bytes(data)).find(np.array(texts, object), 3) == expected
 
 

@@ -11,9 +11,10 @@ from transforms.steps.text.ngrams import ngram_hashes
 
 
 def hashes(texts, n, strict=True):
+    """Those of the runs that have all `n` words."""
     found = [[] for _ in texts]
-    for owners, values in ngram_hashes(texts, n, strict=strict):
-        for owner, value in zip(owners.tolist(), values.tolist(), strict=True):
+    for owners, values, is_short in ngram_hashes(texts, n, strict=strict):
+        for owner, value in zip(owners[~is_short], values[~is_short].tolist(), strict=True):
             found[owner].append(value)
     return found
 
