@@ -14,6 +14,7 @@ from transforms.engine.dataset import BuildDataset
 from transforms.engine.spans import MIN_SHARD_BYTES, PIECE_BYTES, even_edges
 from transforms.engine.write import WriteShards
 from transforms.inputs.input import Task
+from transforms.steps.text.duplicates import DropDuplicates
 
 _SAMPLE = 32  # parts of each split: a power of two
 
@@ -80,6 +81,8 @@ def facts(build: BuildDataset, out: str) -> dict[str, Any]:
         "compression": build.write.chosen_format.compression,
         "schema": schema.to_json(columns),
         "splits": splits,
+        "includes_duplicates": build.write.dedup
+        or any(isinstance(step, DropDuplicates) for step in survey.steps),
         "empty": sorted({*survey.assigned} - {*survey.listing.splits()}),
         "warnings": dict(sum(survey.warnings().values(), Counter[str]())),
         "unread": dict(Counter(entry.outcome for entry in survey.listing.unread)),

@@ -40,6 +40,8 @@ def _of_dry_run(facts: Facts) -> str:
         inputs = f"{words.count(split['inputs'], 'input')} of {words.size(split['input_bytes'])}"
         rows.append((name, f"{inputs}, in {words.count(split['units'], 'task')}"))
         rows.append(("", f"about {_in_shards(split)}, {words.size(split['bytes'])}"))
+    if facts["includes_duplicates"]:
+        rows.append(("", "These figures include the duplicates that the build will leave out."))
     rows += [(outcome, words.count(count, "file")) for outcome, count in facts["unread"].items()]
     rows += _format_and_columns(facts)
     rows.append(("compute", f"{_core_time(facts['core_hours'])} to decode and encode"))

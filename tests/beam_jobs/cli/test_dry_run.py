@@ -84,6 +84,14 @@ def test_it_warns_of_what_the_build_would(tmp_path, capsys):
     assert "under a core-minute" in shown
 
 
+def test_it_says_that_duplicates_are_counted(tmp_path, capsys):
+    corpus = write_files(tmp_path / "in", dict.fromkeys(["a.txt", "b.txt"], b"the same"))
+    read, write = T.ReadDocuments(corpus), T.WriteShards(tmp_path / "out")
+    build = T.BuildDataset(read=read, steps=[T.DropDuplicates()], write=write)
+    assert runners.run(build, ["--dry-run"])["examples"] == 2
+    assert "include the duplicates" in capsys.readouterr().out
+
+
 def test_a_limit_on_sources_counts_in_the_estimate(tmp_path):
     corpus = write_files(tmp_path / "in", {f"{n}": 160 for n in range(10)})
     assert dry_run(corpus, tmp_path / "out", max_sources=3)["examples"] == 30
