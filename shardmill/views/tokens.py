@@ -29,6 +29,9 @@ class Tokens(View):
 
     Rows of `--pack none` are padded to the longest of their batch, with the same marks.
 
+    Call a Hugging Face causal model as `model(**batch, use_cache=False)`. Only without its cache
+    does it find the documents in `position_ids`, and keep them from attending to each other.
+
     Args:
         dataset: What `load` returned, with the columns `tokens` and `document_lengths`.
 
