@@ -35,7 +35,7 @@ _STARTS = {
     ARROW: re.compile(rb"ARROW1\0\0|\xff{4}.{2}\0\0\x10\0\0\0", re.DOTALL),
     JSON_LINES: re.compile(rb'(\xef\xbb\xbf)?\s*\{[ \t]*"'),
 }
-_ONE_VALUE = re.compile(rb"(\xef\xbb\xbf)?\s*(\[\s*\{|\{[ \t]*\r?\n\s+\")")
+_ONE_VALUE = re.compile(rb"(\xef\xbb\xbf)?\s*(\[\s*\{|[\[{][ \t]*\r?\n\s*\")")
 _TABLE_ROWS = 128  # converted at a time
 _ROW_BYTES = 64  # what a row counts for against --max-expansion, besides its values
 
@@ -78,7 +78,8 @@ def check_json_lines(head: bytes) -> None:
         raise BadInput("it is UTF-16, and JSON Lines is UTF-8. Save it as UTF-8")
     if _ONE_VALUE.match(head):
         raise BadInput(
-            "it is JSON without one object on each line. Convert it, as with jq -c '.[]' for a list"
+            "it is JSON without one object on each line. Convert it, as with jq -c '.[]' for a "
+            "list of objects, or jq -c . for one object"
         )
 
 

@@ -22,6 +22,7 @@ from transforms.batch import WHOLE_FILE, Documents, Drop, Failure, Note
 from transforms.decode import documents as formats
 from transforms.decode.csv_documents import csv_records
 from transforms.decode.document_fields import (
+    TYPES,
     all_texts,
     find,
     parse_keep,
@@ -31,6 +32,7 @@ from transforms.decode.document_fields import (
 )
 from transforms.decode.documents import Block, Position
 from transforms.inputs.containers import HEAD_BYTES, check_not_container
+from transforms.inputs.dataset_shards import find_datasets
 from transforms.inputs.encoding import decode_input
 from transforms.inputs.input import Input, Part, in_reading_order
 from transforms.inputs.listing import Listing
@@ -57,6 +59,7 @@ class ReadDocuments(FileReader):
 
     Args:
         inputs: Files, folders, globs, archives or URLs. JSON Lines, CSV and text may be compressed.
+            A folder may be a Shardmill dataset in Parquet, whose splits are kept.
         text_field: The field that holds the text. "a.b" is the field b within a.
         keep: Fields to keep as columns, each as [COLUMN=]FIELD[:TYPE]. TYPE is string, int64,
             float64 or bool, and by default is found in the first records.
@@ -104,9 +107,12 @@ class ReadDocuments(FileReader):
 
         kinds = {formats.kind_by_name(i.name) for i in inputs if not is_about_data(i)}
         has_records = bool(kinds - {formats.TEXT})
+        manifests, shard_splits = find_datasets(inputs, self.inputs)
         for item in inputs:
-            if has_records and is_about_data(item):
+            if item.url in manifests or (has_records and is_about_data(item)):
                 yield Entry(item.split, item.name, IGNORED, 0, "it describes the other files")
+            elif split := shard_splits.get(item.url):
+                yield item._replace(split=split)
             else:
                 yield item
 
@@ -122,8 +128,9 @@ class ReadDocuments(FileReader):
             values = [find(record, field) for record in sample]
             if not dtype and all(value is None for value in values):
                 raise UsageError(
-                    f"--keep {field}: none of the first {len(sample):,} records has this field. "
-                    f"If later ones do, give its type, as in --keep {field}:string"
+                    f"--keep: none of the first {len(sample):,} records has a field {field!r}; the "
+                    f"first has {formats.field_names(sample[0])}. If later ones do, give its type "
+                    f"after a colon: {', '.join(TYPES)}"
                 )
             settled.keep.append(f"{column}={field}:{dtype or type_of(values)}")
         settled._kept = parse_keep(settled.keep)

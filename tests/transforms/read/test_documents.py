@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import transforms as T
 from shardmill.errors import UsageError
 from tests.documents import jsonl, prose
-from tests.support import write_files
+from tests.support import build, write_files
 from transforms.batch import Failure
 from transforms.decode.documents import Position, split_lines
 from transforms.inputs.input import Part, Task
@@ -119,6 +119,8 @@ def test_a_bad_line_is_bad_alone(tmp_path, line, reason):
     ("name", "content", "reason"),
     [
         ("a.json", json.dumps([{"text": "a"}], indent=1).encode(), "jq -c"),
+        ("a.json", json.dumps(["a", "b"], indent=1).encode(), "jq -c"),
+        ("a.json", json.dumps({"text": "a"}, indent=0).encode(), "jq -c"),
         ("a.jsonl", jsonl(["a"]).decode().encode("utf-16"), "UTF-16"),
         ("a.jsonl.gz", gzip.compress(jsonl(TEXTS))[:-9], "cut short"),
         ("a.parquet", b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
@@ -156,6 +158,26 @@ def test_keep_says_why_it_finds_no_records(tmp_path, content, reason):
         read(tmp_path, {"a.json": content}, keep="id")
 
 
+def test_a_dataset_in_parquet_is_an_input_with_its_splits(tmp_path):
+    write_files(tmp_path, {"a.jsonl": jsonl(TEXTS[:2]), "b.jsonl": jsonl(TEXTS[2:])})
+    inputs = {"train": tmp_path / "a.jsonl", "holdout": tmp_path / "b.jsonl"}
+    for format in ("parquet", "tfrecord"):
+        build(T.ReadDocuments(inputs), [], tmp_path / format, workers=1, format=format)
+    (tmp_path / "link").symlink_to(tmp_path / "parquet")
+    assert T.ReadDocuments({"test": tmp_path / "link"}).listing().splits() == ["test"]
+    reader = T.ReadDocuments(tmp_path / "parquet")
+    found = {
+        item.split: [
+            row["text"] for row in given_by(reader, [Part(item, 0, item.size)])[0].values()
+        ]
+        for item in reader.listing().inputs
+    }
+    assert found == {"train": TEXTS[:2], "holdout": TEXTS[2:]}
+    with pytest.raises(UsageError, match=r"build copy .* --format parquet"):
+        T.ReadDocuments(tmp_path / "tfrecord").listing()
+    assert list(read(tmp_path / "own", {"manifest.json": jsonl(["a"])})[0]) == ["manifest.json#0"]
+
+
 def test_kept_fields_keep_their_values(tmp_path):
     records = [
         {"doc": {"body": "a"}, "n": 2**60, "x": 1, "source": "007", "tags": ["é"], "ok": True},
@@ -175,7 +197,10 @@ def test_kept_fields_keep_their_values(tmp_path):
     assert (b["x"], b["origin"], math.isnan(c["x"])) == (0.5, "", True)
     _, failures = read(tmp_path, files, text_field="doc.body", keep="x:int64")
     assert "is 0.5, and the column is int64; pass --keep x:float64" in failures["a.jsonl#1"]
-    for keep, message in [("source", "another name"), ("typo", "none of the first 3")]:
+    for keep, message in [
+        ("source", "another name"),
+        ("x:float", "none of the first 3 .* 'x:float'; the first has doc, n, x.*int64, float64"),
+    ]:
         with pytest.raises(UsageError, match=message):
             read(tmp_path, files, keep=keep)
 

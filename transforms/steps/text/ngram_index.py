@@ -40,8 +40,8 @@ def build_index(batches: Iterable[Rows], words: int) -> tuple[bytearray, int, in
             if count + (words - 1) * len(firsts) > MAX_WORDS:
                 raise UsageError(
                     f"--decontaminate takes an evaluation set of at most {MAX_WORDS:,} words. "
-                    "Name fewer fields with --decontaminate-field, or build documents with one "
-                    "part of the set after the other"
+                    "Name fewer fields with --decontaminate-field, or take one part of the set at "
+                    "a time: each build of documents with --format parquet is the next one's INPUT"
                 )
         starts = (runs_before + sizes.cumsum() - sizes).tolist()
         for source, start, long in zip(batch.source, starts, has_words.tolist(), strict=True):
