@@ -18,7 +18,7 @@ def find_datasets(items: Iterable[Input], given: Inputs) -> tuple[set[str], dict
     The shards of a dataset that was given as SPLIT=INPUT have no split of their own. Raises
     `UsageError` for a dataset in another format than Parquet.
     """
-    manifests, splits = set(), {}
+    manifests, splits = set[str](), dict[str, str]()
     for item in items:
         folder, name = posixpath.split(item.url)
         if name != MANIFEST or not (Folder(folder) / PRIVATE).names():

@@ -18,6 +18,7 @@ from transforms.inputs.input import Input
 from transforms.inputs.reached import (
     BESIDE_SPLITS,
     Assigned,
+    FileId,
     Reached,
     assign,
     by_split_folder,
@@ -188,8 +189,11 @@ def list_inputs(
         listing.warnings |= Counter(f"files left out, {entry.reason}" for entry in lacking)
     check_no_unpacked_copies(listing.inputs)
     _check_assigned(listing, assigned)
-    if split_folders and not listing.split_folders and not names_splits(inputs):
-        _split_by_names(listing, {root.url for root in roots[TRAIN] if root.is_file})
+    if split_folders and not listing.split_folders and not all(g.is_named for g in groups):
+        named = DiskDict(
+            ((i.url, i.member), None) for g in groups if g.is_named for i in g.inputs()
+        )
+        _split_by_names(listing, {root.url for root in roots[TRAIN] if root.is_file}, named)
     listing.sort()
     for a, b in pairwise(listing.inputs):
         if a.name == b.name and a.split == b.split:
@@ -233,9 +237,14 @@ def _check_assigned(listing: Listing, assigned: Assigned) -> None:
     _refuse_strays(Spool(item.name for item in strays), listing.split_folders)
 
 
-def _split_by_names(listing: Listing, outright: Collection[str]) -> None:
-    """Takes the splits from names like wiki.train.txt, unless the reader has found its own."""
+def _split_by_names(listing: Listing, outright: Collection[str], named: Collection[FileId]) -> None:
+    """Takes the splits from names like wiki.train.txt, unless the reader has found its own.
+
+    The files in `named` stay in the splits that the caller gave them.
+    """
     items = listing.inputs
+    if named:
+        items = Spool(item for item in items if (item.url, item.member) not in named)
     if any(item.split != TRAIN for item in items):
         return
     # A shell turns corpus/*/*.wav into files, whose names lack their folders.
@@ -243,7 +252,8 @@ def _split_by_names(listing: Listing, outright: Collection[str]) -> None:
     splits = splits_in_names(Spool(item.url if by_url else item.name for item in items))
     if not splits:
         return
-    inputs, strays = Spool[Input](), Spool[str]()
+    inputs = Spool(item for item in listing.inputs if named and (item.url, item.member) in named)
+    strays = Spool[str]()
     for item, split in zip(items, splits, strict=True):
         if split and split not in listing.split_folders.values():
             listing.split_folders[item.name] = split

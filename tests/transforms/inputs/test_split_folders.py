@@ -100,6 +100,14 @@ def test_several_inputs(make):
     assert placed("c/a", "test=c/more") == "test:1 test:test/1 train:1"
 
 
+def test_file_names_give_splits_beside_a_named_input(make):
+    make("hub/train-0 hub/test-0 my-test")
+    assert placed("c/hub", "dev=c/my-test") == "dev:my-test test:test-0 train:train-0"
+    assert placed("c/hub", "train=c/my-test") == "test:test-0 train:my-test train:train-0"
+    assert placed("c", "dev=c/my-test") == "dev:my-test test:hub/test-0 train:hub/train-0"
+    assert placed("train=c/hub", "dev=c/my-test") == "dev:my-test train:test-0 train:train-0"
+
+
 def test_files_from_a_shells_glob(make):
     make("train/cat/1 train/dog/2 val/cat/3")
     files = [os.path.realpath(f"c/{name}") for name in ("train/cat/1", "train/dog/2", "val/cat/3")]
