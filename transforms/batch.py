@@ -13,6 +13,7 @@ from shardmill.rows import Rows
 from shardmill.schema import Values, show
 
 BATCH_BYTES = 8 << 20
+_BATCH_NOTES = 1 << 15
 SAME_COLUMNS = "Give a column one dtype, and give one whose shape varies as a list of arrays."
 
 
@@ -150,6 +151,9 @@ def make_batches(
 
     for item in items:
         if not isinstance(item, Rows):
+            if isinstance(item, Documents) and len(notes) >= _BATCH_NOTES:  # most are left out
+                yield batch()
+                size = 0
             notes.append(item)
             continue
         for part, part_size in _bounded(item):

@@ -35,7 +35,7 @@ from transforms.engine.previous import (
     range_digest,
 )
 from transforms.engine.published import AppendPlan, check_schema
-from transforms.engine.record_files import read_blocks, read_results
+from transforms.engine.record_files import check_file, read_blocks, read_results
 from transforms.engine.result import InputResult, Source
 from transforms.engine.survey import Survey
 from transforms.engine.update import Update
@@ -223,7 +223,7 @@ def _checked_shards(target: AppendTarget, manifest: Manifest) -> dict[str, list[
         if manifest.version == 1:
             deque(read_checked_ledger(out, manifest), maxlen=0)
         else:
-            deque(read_blocks(out, manifest.ledger), maxlen=0)
+            check_file(out, manifest.ledger)
     except DatasetError as error:
         problems.append(str(error))
     output.refuse_if(target, problems, "that is damaged", _RESTORE)
@@ -252,7 +252,7 @@ def _check_signatures(
     )
     try:
         if survey.reader.reads_documents and drops_copies:
-            deque(read_blocks(target.out, manifest.signatures), maxlen=0)
+            check_file(target.out, manifest.signatures)
     except DatasetError as error:
         output.refuse_if(target, [str(error)], "that is damaged", _RESTORE)
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Set
 from functools import partial
+from itertools import islice
 from typing import TypeVar
 
 from shardmill.errors import UsageError
@@ -48,7 +49,8 @@ def follow_plan(
                 outcomes.pieces.update((piece.path, piece) for piece in part.pieces)
                 outcomes.splits[planned.split].take_all(part.rows)
                 records.tally.add_all(part.tally)
-                records.add_entries(planned.split, part.entries)
+                while some := b"".join(islice(part.entries, 4096)):
+                    records.add_entries(planned.split, some)
                 lines[planned.split] = iter(part.results)
             records.add_result(next(lines[planned.split]))
 

@@ -23,6 +23,7 @@ LABELS = "labels.json"  # the class names that were known at launch
 HEADER = "header.json"  # of the input results
 OLD_SHARDS = "old-shards.json"  # by split, the shards that an update takes rows from
 OLD_SOURCES = "old-sources.jsonl"  # the published sources that new ones may be copies of
+OLD_UNUSED = "old-unused.jsonl"  # the unused documents of the files that an update keeps
 APPEND = "append.json"
 OLD_LEDGER = "old-ledger.jsonl"  # for an append, converted from format version 1
 OLD_RESULTS = "old-inputs.jsonl"  # likewise

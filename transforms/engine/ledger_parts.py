@@ -5,7 +5,9 @@ of one of them, which a GroupByKey on their digests shows. Layout decides such a
 """
 
 import json
+from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,16 +15,16 @@ import xxhash
 
 from shardmill.checksums import checked_lines, json_line, with_checksum_line
 from shardmill.formats import Damaged
-from shardmill.ledger import encode_entry
 from transforms.engine.context import LEDGER_PARTS, Context, damaged
 from transforms.engine.outcomes import Decided, Outcomes, Planned
 from transforms.engine.pieces import Piece
-from transforms.engine.records import Tally
+from transforms.engine.records import Records
 from transforms.engine.result import Result, facts_id
 from transforms.inputs.input import Task
 
 _INPUTS_PER_KEY = 1_000_000
 _ID_BYTES = 32
+_BLOCK_BYTES = 4 << 20
 
 
 class LedgerPart(NamedTuple):
@@ -32,7 +34,7 @@ class LedgerPart(NamedTuple):
     rows: Any  # as `SplitRows.to_json` gives them
     tally: Any  # likewise, the `vars` of a `Tally`
     results: list[bytes]  # a line of the input results for each input
-    entries: bytes  # lines of the ledger
+    entries: Iterator[bytes]  # lines of the ledger, of which documents may give any number
 
 
 def writes_part(task: Task, context: Context) -> bool:
@@ -43,29 +45,35 @@ def writes_part(task: Task, context: Context) -> bool:
 
 def write_part(task: Task, result: Result, context: Context) -> None:
     """Decides the task's inputs and saves the outcome. `result` is modified."""
-    outcomes, tally = Outcomes(context, lambda _: result), Tally()
-    results, entries = [], list[bytes]()
+    outcomes, records = Outcomes(context, lambda _: result), Records()
     for number, (item, _, _) in enumerate(task.parts):
         facts = facts_id(item, task.facts.get(item.name))
         [decided] = outcomes.decide(Planned.of(item, [task.id], not number, facts))
         assert isinstance(decided, Decided)
-        tally.add(*decided)
-        entries += map(encode_entry, decided.entries)
-        results.append(json_line(decided.result.to_json()))
-    header = [result.pieces, outcomes.splits[task.split].to_json(), vars(tally), len(results)]
-    lines = b"".join([json_line(header), *results, *entries])
-    context.run.write(f"{LEDGER_PARTS}/{task.id}", with_checksum_line([lines]))
+        records.add(*decided)
+    rows = outcomes.splits[task.split].to_json()
+    header = json_line([result.pieces, rows, vars(records.tally), len(task.parts)])
+    blocks = chain([header], records.result_blocks(), records.ledger_blocks())
+    context.run.write(f"{LEDGER_PARTS}/{task.id}", with_checksum_line(blocks))
 
 
 def load_part(context: Context, task: str) -> LedgerPart:
-    name = f"{LEDGER_PARTS}/{task}"
+    lines = _lines(context, f"{LEDGER_PARTS}/{task}")
+    pieces, rows, tally, inputs = json.loads(next(lines))
+    results = list(islice(lines, inputs))
+    return LedgerPart([Piece(*piece) for piece in pieces], rows, tally, results, lines)
+
+
+def _lines(context: Context, name: str) -> Iterator[bytes]:
+    first = context.run.read_range(name, 0, _BLOCK_BYTES)
     try:
-        header, *lines = checked_lines((context.run.read(name) or b"").splitlines(keepends=True))
+        if len(first) < _BLOCK_BYTES:  # as most are, which then take one request
+            yield from list(checked_lines(first.splitlines(keepends=True)))
+        else:
+            deque(checked_lines(context.lines(name)), maxlen=0)
+            yield from checked_lines(context.lines(name))
     except Damaged as error:
         raise damaged(context.run.locate(name)) from error
-    pieces, rows, tally, inputs = json.loads(header)
-    entries = b"".join(lines[inputs:])
-    return LedgerPart([Piece(*piece) for piece in pieces], rows, tally, lines[:inputs], entries)
 
 
 def digest_keys(inputs: int, context: Context) -> int:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import xxhash
@@ -14,6 +15,7 @@ from transforms.engine.pieces import Piece
 from transforms.engine.result import MANY, InputResult, Result, Source, load_result
 from transforms.engine.spans import PUBLISHED, Span
 from transforms.engine.split_rows import SplitRows
+from transforms.engine.unused import UnusedReader
 from transforms.inputs.input import Input, Task
 from transforms.inputs.shares import Share
 from transforms.spill import DiskDict
@@ -56,7 +58,7 @@ def read_plan(context: Context) -> Iterator[Planned]:
 class Decided(NamedTuple):
     """What became of one input."""
 
-    entries: list[Entry]
+    entries: Iterable[Entry]  # those of unused documents are read only as they are needed
     result: InputResult
 
 
@@ -74,6 +76,7 @@ class Outcomes:
         self.pieces: dict[str, Piece] = {}  # of those tasks, by path
         self._context = context
         self._load = load
+        self._unused = UnusedReader(context.out)
         self._read: dict[tuple[str, str], InputResult] = {}  # loaded, but not yet decided
         self._failed: set[str] = set()  # files that are in every split, and are bad
         # The first source with each key.
@@ -138,7 +141,7 @@ class Outcomes:
         return self._destination(planned, found, own).is_filled_by(own)
 
     def _decide(self, planned: Planned, found: InputResult, sources: list[Source]) -> Decided:
-        entries, saved, is_whole = list[Entry](), [], True
+        entries, saved, is_whole = list[Iterable[Entry]](), [], True
         in_ranges = len(planned.tasks) > 1 or len(found.digests) > 1
         for source in sources:
             if planned.share and source.name == planned.name and source.failure is not None:
@@ -147,16 +150,18 @@ class Outcomes:
                 self._failed.add(planned.name)
             split = self._destination(planned, found, source)
             room = split.room if split.is_filled_by(source) else None
-            is_partial = in_ranges and room is not None
+            is_partial = room is not None and (in_ranges or bool(source.unused))
             entry = self._take(planned, found, source, split, in_ranges)
             is_all = source.failure is not None or entry.examples == source.rows
             is_whole &= is_all and entry.outcome != NOT_READ and not is_partial
             source.split, source.first, source.examples = split.split, 0, entry.examples
-            source.spans = []
+            unused, source.unused_at, source.spans = self._unused.read(source.unused_at), [], []
             if source.documents == MANY and source.failure is None and entry.outcome != NOT_READ:
-                entries += document_entries(source, entry, room, is_shared=bool(planned.share))
+                is_shared = bool(planned.share)
+                entries.append(document_entries(source, entry, unused, room, is_shared=is_shared))
             else:
-                entries.append(entry)
+                source.unused = {}
+                entries.append([entry])
             saved.append(source)
         is_one = len(saved) == 1 and saved[0].name == planned.name and not planned.share
         result = InputResult(
@@ -171,7 +176,7 @@ class Outcomes:
             is_whole,
             sidecars=found.sidecars,
         )
-        return Decided(entries, result)
+        return Decided(chain.from_iterable(entries), result)
 
     def _destination(self, planned: Planned, found: InputResult, source: Source) -> SplitRows:
         """Under --split, a new source joins its first copy, if the build allows that."""

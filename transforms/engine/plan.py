@@ -25,7 +25,7 @@ from transforms.engine.prepare import choose_comparison, tasks_to_run
 from transforms.engine.previous import Header
 from transforms.engine.stages import save_work
 from transforms.engine.survey import Survey
-from transforms.engine.update import Update
+from transforms.engine.update import Update, keep_unused
 from transforms.inputs.input import Input, first_of_groups
 from transforms.inputs.splits import split_rank
 from transforms.settings import unversioned
@@ -47,6 +47,8 @@ def save_plan(context: Context, survey: Survey, update: Update | None) -> SavedP
     salt = context.token if unversioned(survey.recipe) else ""
     if comparison := choose_comparison(survey, context):
         salt += fingerprint(comparison)
+    if previous:
+        keep_unused(update, previous, context)
     weights: dict[str, int] = {}
     owners: Spool[_Owner] = Spool()
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ from shardmill.manifest import PRIVATE, Manifest
 from shardmill.schema import to_json
 from shardmill.storage import Folder
 from transforms.engine.pieces import Piece, encoding_of, format_to_json
-from transforms.engine.record_files import read_blocks
+from transforms.engine.record_files import read_lines
 from transforms.engine.result import InputResult, Source
 from transforms.inputs.input import Input, Part, sidecars_digest
 from transforms.inputs.listing import Listing
@@ -152,7 +152,7 @@ class Previous:
             return {}
         lines: list[bytes] = []
         with suppress(DatasetError):
-            lines = list(_lines(self.out, manifest.shard_statistics))
+            lines = list(read_lines(self.out, manifest.shard_statistics))
         encoding = ""
         if lines and self.header:
             encoding = encoding_of(self.header.encoder, manifest.schema, manifest.labels)
@@ -180,8 +180,7 @@ def load_previous(out: Folder, manifest: Manifest | None) -> Previous | None:
     for name in names:
         parse = _from_version_1 if manifest and manifest.version == 1 else InputResult.from_json
         with suppress(DatasetError):
-            deque(read_blocks(out, name), maxlen=0)  # checks the checksum
-            lines = _lines(out, name)
+            lines = read_lines(out, name)
             header = json.loads(next(lines, "{}"))
             if "work" in header:  # `WriteShards` on its own records no inputs
                 inputs = Spool(_with_first_rows(parse(json.loads(line)) for line in lines))
@@ -245,11 +244,6 @@ def range_digest(item: Input, start: int, stop: int) -> str | None:
     with suppress(BadInput), open_part(Part(item, start, stop)) as (_, digest):
         return digest()
     return None
-
-
-def _lines(out: Folder, name: str) -> Iterator[bytes]:
-    """Raises `DatasetError` by the end if the file is missing or damaged."""
-    return chain.from_iterable(map(bytes.splitlines, read_blocks(out, name)))
 
 
 def _from_version_1(line: Sequence[Any]) -> InputResult:

@@ -1,8 +1,9 @@
 """Reading a published dataset's ledger and input results without parsing every line."""
 
 import json
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 import xxhash
@@ -32,6 +33,17 @@ def read_blocks(out: Folder, name: str) -> Iterator[bytes]:
                 yield block
     if held != json_line(digest.hexdigest()):
         raise DatasetError(f"{name} has a wrong checksum")
+
+
+def check_file(out: Folder, name: str) -> None:
+    """Raises `DatasetError` if a file that ends in its checksum is missing or damaged."""
+    deque(read_blocks(out, name), maxlen=0)
+
+
+def read_lines(out: Folder, name: str) -> Iterator[bytes]:
+    """The lines of such a file, without their ends. It is checked first."""
+    check_file(out, name)
+    return chain.from_iterable(map(bytes.splitlines, read_blocks(out, name)))
 
 
 def read_results(

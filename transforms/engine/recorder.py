@@ -3,17 +3,21 @@
 import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
 
 import numpy as np
 
 from shardmill.errors import UsageError
 from shardmill.rows import Rows, runs
 from shardmill.schema import Schema, show, to_json
-from transforms.batch import Batch, Content, Documents, Drop, Failure, Note, Opened, Packed, Remark
+from transforms.batch import Batch, Documents, Failure, Note, Opened, Packed
 from transforms.engine import numbering, spans
 from transforms.engine.documents import FileDocuments
-from transforms.engine.result import InputResult, Source
+from transforms.engine.result import InputResult, Source, SourceNote
 from transforms.engine.spans import Span
+from transforms.engine.unused import Unused
+from transforms.spill import DiskDict, Spool, sort
 
 _ROW_OVERHEAD = 100  # about what a shard adds to a row: its source, its offset and framing
 _RECORD = re.compile(r"#\d+$")
@@ -34,7 +38,8 @@ class Recorder:
         self._strict = strict
         self._sources: dict[str, Source] = {}
         self._files: dict[str, FileDocuments] = {}
-        self._failed: set[str] = set()
+        self._document_notes: Spool[tuple[str, int, SourceNote]] = Spool()  # with file and number
+        self._failed: DiskDict[str, None] = DiskDict()
         self._split = ""
         self._piece = self._piece_rows = self._piece_bytes = 0
 
@@ -48,8 +53,14 @@ class Recorder:
                 counted = Rows(rows.columns, self._count_to_files(rows.source), rows.offset)
                 self._describe(counted)
                 yield from self._place(rows, counted.source)
-        for documents in self._files.values():
-            documents.finish()
+
+    def finish_documents(self) -> Iterator[tuple[Source, Iterator[Unused]]]:
+        """After `record`: each file of documents, and what its `FileDocuments.finish` gives."""
+        files = dict(self._files)
+        for name, notes in groupby(sort(self._document_notes, itemgetter(0, 1)), itemgetter(0)):
+            documents = files.pop(name)
+            yield documents.own, documents.finish(each[1:] for each in notes)
+        yield from ((documents.own, documents.finish(())) for documents in files.values())
 
     def _note(self, note: Note) -> None:
         if isinstance(note, Opened):
@@ -64,18 +75,12 @@ class Recorder:
             if self._strict or isinstance(note, Packed):
                 self._note_documents(note)
             return
-        document = self._document(note.source)
-        source = document[0].noted(document[1]) if document else self._source(note.source)
-        match note:
-            case Drop(_, what, amount, outcome):
-                source.drop(outcome, what, int(amount))
-            case Remark(_, what, amount, is_warning):
-                source.remarks.append([what, int(amount), bool(is_warning)])
-            case Content(_, key):
-                source.content = key
-            case Failure(name, reason) if source.failure is None:
-                source.failure = reason
-                self._failed.add(name)
+        if isinstance(note, Failure):
+            self._failed[note.source] = None
+        if document := self._document(note.source):
+            self._document_notes.append((document[0].own.name, document[1], note))
+        else:
+            self._source(note.source).note(note)
 
     def _note_documents(self, note: Documents | Packed) -> None:
         if isinstance(note, Documents):
@@ -139,9 +144,8 @@ class Recorder:
 
     def _without_failed(self, rows: Rows) -> Rows:
         """Leaving these rows out now saves rewriting the piece without them."""
-        if not self._failed or self._failed.isdisjoint(rows.source):
-            return rows
-        return rows.take(np.array([name not in self._failed for name in rows.source]))
+        failed = {name for name in set(rows.source) if name in self._failed} if self._failed else ()
+        return rows.take(np.array([name not in failed for name in rows.source])) if failed else rows
 
     def _describe(self, rows: Rows) -> None:
         schema = rows.schema()

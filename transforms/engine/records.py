@@ -30,17 +30,18 @@ class Tally:
     read: list[Entry] = field(default_factory=list)  # the first few
     bad: list[Entry] = field(default_factory=list)  # likewise
 
-    def add(self, entries: list[Entry], result: InputResult | None) -> None:
-        for source in result.sources if result else ():
+    def add_result(self, result: InputResult) -> None:
+        for source in result.sources:
             self.documents += source.used - 1 if source.used and source.failure is None else 0
-        for entry in entries:
-            self.examples[entry.split] += entry.examples
-            if entry.outcome != IGNORED:
-                self.outcomes[entry.split][entry.outcome] += 1
-            if len(self.read) < _NAMED and entry.outcome not in (IGNORED, NOT_READ):
-                self.read.append(entry)
-            if entry.outcome == BAD and len(self.bad) < _NAMED:
-                self.bad.append(entry)
+
+    def add_entry(self, entry: Entry) -> None:
+        self.examples[entry.split] += entry.examples
+        if entry.outcome != IGNORED:
+            self.outcomes[entry.split][entry.outcome] += 1
+        if len(self.read) < _NAMED and entry.outcome not in (IGNORED, NOT_READ):
+            self.read.append(entry)
+        if entry.outcome == BAD and len(self.bad) < _NAMED:
+            self.bad.append(entry)
 
     def add_all(self, other: Mapping[str, Any]) -> None:
         """Adds another tally, from its `vars` as JSON gives them back."""
@@ -61,11 +62,12 @@ class Records:
         self._ledger: dict[str, IO[bytes]] = defaultdict(new_file)  # by split
         self._inputs: IO[bytes] = new_file()
 
-    def add(self, entries: list[Entry], result: InputResult | None) -> None:
-        self.tally.add(entries, result)
+    def add(self, entries: Iterable[Entry], result: InputResult | None) -> None:
         for entry in entries:
+            self.tally.add_entry(entry)
             self.add_entries(entry.split, encode_entry(entry))
         if result:
+            self.tally.add_result(result)
             self.add_result(json_line(result.to_json()))
 
     def add_entries(self, split: str, lines: bytes) -> None:
@@ -74,16 +76,23 @@ class Records:
     def add_result(self, line: bytes) -> None:
         _write(self._inputs, line)
 
+    def ledger_blocks(self) -> Iterator[bytes]:
+        """The ledger's lines, which can be taken only once."""
+        return chain.from_iterable(_blocks(file) for _, file in sorted(self._ledger.items()))
+
+    def result_blocks(self) -> Iterator[bytes]:
+        """Likewise, the lines of the input results."""
+        return _blocks(self._inputs)
+
     def write_ledger(self, context: Context, old: Iterable[bytes] = ()) -> None:
         """In an append, the `old` lines come first."""
-        blocks = chain.from_iterable(_blocks(file) for _, file in sorted(self._ledger.items()))
-        context.run.write(LEDGER, with_checksum_line(chain(old, blocks)))
+        context.run.write(LEDGER, with_checksum_line(chain(old, self.ledger_blocks())))
 
     def write_input_results(
         self, context: Context, labels: Sequence[str], old: Iterable[bytes] = ()
     ) -> None:
         header = json_line((context.read_json(HEADER) or {}) | {"labels": labels})
-        blocks = chain([header], old, _blocks(self._inputs))
+        blocks = chain([header], old, self.result_blocks())
         context.run.write(INPUT_RESULTS, with_checksum_line(blocks))
 
     def check(self, context: Context) -> None:

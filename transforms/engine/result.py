@@ -4,6 +4,7 @@ A task saves its result after its pieces. A dataset keeps the same records for `
 """
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
@@ -15,12 +16,15 @@ from shardmill.formats import Damaged
 from shardmill.ledger import NO_NOTES, TOO_SHORT
 from shardmill.manifest import fingerprint
 from shardmill.storage import Folder
+from transforms.batch import Content, Drop, Failure, Remark
 from transforms.engine.context import TASKS
 from transforms.engine.pieces import Piece
 from transforms.engine.spans import Span, extend
 from transforms.inputs.input import Input
 
 ONE, MANY = "one", "many"  # a file is one document, or has records
+
+SourceNote = Content | Drop | Failure | Remark
 
 
 @dataclass(slots=True)
@@ -45,7 +49,9 @@ class Source:
     # Of a file of documents, which gets the rows and counts of them all:
     documents: str = ""  # ONE or MANY
     used: int = 0  # how many are within rows
-    unused: list[list[Any]] = field(default_factory=list)  # [N, outcome, reason, rows before it]
+    unused: dict[str, int] = field(default_factory=dict)  # how many are not, by outcome
+    # Until it is published, where those are listed: [path, start, stop, rows of earlier ranges].
+    unused_at: list[list[Any]] = field(default_factory=list)
     task: str = ""  # the `members` of its first task
     verdicts: str = ""  # the digests of those that its tasks obeyed
     excerpts: list[list[str]] = field(default_factory=list)  # as `Verdicts.obey` gives them
@@ -53,6 +59,17 @@ class Source:
     @property
     def rows(self) -> int:
         return sum([run[0] for run in self.runs])
+
+    def note(self, note: SourceNote) -> None:
+        match note:
+            case Drop(_, what, amount, outcome):
+                self.drop(outcome, what, int(amount))
+            case Remark(_, what, amount, is_warning):
+                self.remarks.append([what, int(amount), bool(is_warning)])
+            case Content(_, key):
+                self.content = key
+            case Failure(_, reason) if self.failure is None:
+                self.failure = reason
 
     def drop(self, outcome: str, what: str, amount: int) -> None:
         for known in self.drops:
@@ -74,8 +91,10 @@ class Source:
 
     def add(self, later: "Source") -> None:
         """Takes in what another task found in a later range of the same source."""
-        before = self.rows if later.unused else 0
-        self.unused += [[*entry, before + rows] for *entry, rows in later.unused]
+        if later.unused:
+            before = self.rows
+            self.unused_at += [[*place, before + rows] for *place, rows in later.unused_at]
+            self.unused = dict(Counter(self.unused) + Counter(later.unused))
         self.used += later.used
         self.verdicts += later.verdicts
         self.excerpts += later.excerpts
@@ -133,6 +152,11 @@ class InputResult:
     def is_used(self) -> bool:
         """Whether any of it was published. A packed document may begin no example of its own."""
         return any(source.examples or source.used for source in self.sources)
+
+    @property
+    def unused(self) -> int:
+        """How many of its documents have an entry of their own in the ledger."""
+        return sum(count for source in self.sources for count in source.unused.values())
 
     def add(self, later: "InputResult") -> None:
         self.digests += later.digests

@@ -24,6 +24,7 @@ from transforms.engine.positions import Positions
 from transforms.engine.recorder import Recorder
 from transforms.engine.result import InputResult, Result, load_result, result_path
 from transforms.engine.stages import Line
+from transforms.engine.unused import is_saved, save_unused
 from transforms.engine.verdicts import Comparison, Verdicts
 from transforms.inputs.input import Task
 from transforms.read.reader import Reader
@@ -101,8 +102,9 @@ class RunTask(beam.DoFn):
     def _finished(self, task: Task) -> Result | None:
         out = self._context.out
         result = load_result(out, task.id)
-        is_valid = result and all(is_intact(out, p, trust_buckets=True) for p in result.pieces)
-        return result if is_valid else None
+        if not (result and all(is_intact(out, p, trust_buckets=True) for p in result.pieces)):
+            return None
+        return result if is_saved(out, (item.sources[0] for item in result.inputs)) else None
 
     def _run(self, task: Task) -> Result:
         pieces, inputs = self._try(task)
@@ -114,7 +116,7 @@ class RunTask(beam.DoFn):
         result = Result(pieces, inputs)
         self._context.out.write(result_path(task.id), result.encode())
         sources = [source for item in inputs for source in item.sources]
-        bad = sum(bool(s.failure) or sum(entry[1] == BAD for entry in s.unused) for s in sources)
+        bad = sum(bool(s.failure) or s.unused.get(BAD, 0) for s in sources)
         counters.add(counters.INPUTS_BAD, bad)
         counters.add(counters.INPUTS_OPENED, sum(not part.start for part in task.parts))
         counters.add(counters.EXAMPLES_READ, sum(piece.rows for piece in pieces))
@@ -135,6 +137,7 @@ class RunTask(beam.DoFn):
             self._write(task, f"{stem}.{number}.piece", map(itemgetter(1), some))
             for number, some in groupby(numbered, itemgetter(0))
         ]
+        save_unused(self._context.out, f"{stem}.unused", recorder.finish_documents())
         inputs = []
         for part in task.parts:
             if (found := recorder.inputs.pop(part.input.name, None)) is None:

@@ -2,18 +2,23 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import accumulate, chain, filterfalse, islice, pairwise
 from typing import Any
 
-from shardmill.errors import UsageError
+from shardmill.errors import DatasetError, UsageError
+from shardmill.ledger import Entry, parse_entry
 from shardmill.manifest import MANIFEST, fingerprint
 from shardmill.storage.overlap import overlapped
 from shardmill.verify import record_problems
+from transforms.engine.context import OLD_UNUSED, Context
 from transforms.engine.pieces import Piece, is_intact
 from transforms.engine.previous import CHANGED, GONE, NEW, SAME, Change, Previous
-from transforms.engine.result import InputResult
+from transforms.engine.record_files import read_lines
+from transforms.engine.result import InputResult, Source
 from transforms.engine.survey import Survey
+from transforms.engine.unused import Unused, save_unused
 from transforms.inputs.input import Input, Part, Task
 from transforms.settings import unversioned
 from transforms.spill import DiskDict, Spool
@@ -115,6 +120,31 @@ def plan_update(
     if update.why_all:
         update.kept = DiskDict()
     return update
+
+
+def keep_unused(update: Update, previous: Previous, context: Context) -> None:
+    """Takes the unused documents of the files that are kept from the old ledger.
+
+    Those files are read again if it is damaged, or if a limit may fall among their documents.
+    """
+    keys = DiskDict((key, None) for key, old in update.kept.items() if old.unused)
+
+    def files(entries: Iterator[Entry]) -> Iterator[tuple[Source, Iterator[Unused]]]:
+        for key in (entry[:2] for entry in entries if entry[:2] in keys):
+            old = update.kept[key]
+            own = islice(entries, old.unused)  # they follow their file's entry
+            yield (
+                old.sources[0],
+                (Unused(int(e.source.rpartition("#")[2]), e.outcome, e.reason, 0) for e in own),
+            )
+            update.kept[key] = old  # which now says where they are
+
+    if keys and previous.manifest and not context.has_limit:
+        with suppress(DatasetError):
+            entries = map(parse_entry, read_lines(previous.out, previous.manifest.ledger))
+            save_unused(context.out, f"{context.run_path}/{OLD_UNUSED}", files(entries))
+    if keys:
+        update.forget(lambda old: old.unused and not old.sources[0].unused_at)
 
 
 def check_removal(update: Update, previous: Previous) -> None:

@@ -74,6 +74,7 @@ class ReadDocuments(FileReader):
 
     extensions = frozenset([*formats.KINDS, *formats.COMPRESSED])
     reads_documents = True
+    algorithm_version = 2
 
     _may_cut = False
     _start = None  # the `Position` of the range that this copy reads
