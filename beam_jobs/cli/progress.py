@@ -31,6 +31,7 @@ class Watcher:
         self._weights, self._waiting = launch.weights, dict(launch.weights)
         self._total = sum(self._waiting.values())
         self._examples = self._shards = 0
+        self._has_compared = False  # it stays true while the commit removes the work files
 
     def look(self) -> State:
         """The stage that the build is in, and how far that has come."""
@@ -39,7 +40,8 @@ class Watcher:
             staged = sum("." not in name for name in (run / REWRITTEN).names())
             begun = self._shards = min(max(staged, self._shards), total)  # the commit moves them
             return State("Writing", max(begun - 0.5, 0) / total, f"shard {begun:,} of {total:,}")
-        if run.size(KEPT_TASKS) is None and (compared := (run / COMPARED).names()):
+        self._has_compared = self._has_compared or run.size(KEPT_TASKS) is not None
+        if not self._has_compared and (compared := (run / COMPARED).names()):
             weight = sum(self._weights.get(task, 0) for task in compared)
             return State("Comparing", weight / self._total, "")
         names = (out / TASKS).names()

@@ -14,7 +14,7 @@ from beam_jobs.cli.options import job_parser
 from shardmill.errors import BuildError, UsageError
 from tests.documents import entries, ids_of, jsonl, prose, unpacked, write_tokenizer
 from tests.support import build, published, write_files
-from transforms.engine import compare
+from transforms.engine import compare, group_files, matching
 from transforms.engine.task import RunTask
 from transforms.inputs import input as planning
 
@@ -25,6 +25,7 @@ TEXTS = [prose(seed) for seed in range(200)]
 def small(tmp_path, monkeypatch):
     monkeypatch.setattr(planning, "_TASK_BYTES", (12_000, 12_000))
     monkeypatch.setattr(compare, "_GROUP_INPUT_BYTES", 10_000)
+    monkeypatch.setattr(matching, "_BLOCK_DOCUMENTS", 16)
     monkeypatch.setenv("SHARDMILL_CACHE", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
 
@@ -140,8 +141,7 @@ def test_copies_across_named_splits(tmp_path, capsys):
 
 
 def test_one_document_is_kept_of_a_chain_of_near_copies_in_many_tasks(tmp_path, monkeypatch):
-    monkeypatch.setattr(compare, "_MATCH_BYTES", 1000)
-    monkeypatch.setattr(compare, "_FILE_BYTES", 1000)
+    monkeypatch.setattr(group_files, "FILE_BYTES", 1000)
     words = prose(999, 900).split()
     chain = [" ".join(words[at : at + 400]) for at in range(0, 500, 20)]  # the ends share no words
     order = np.random.default_rng(0).permutation(len(chain))

@@ -1,6 +1,7 @@
 """The keys under which documents meet, and which of those that meet are copies. NumPy only."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -8,20 +9,33 @@ import xxhash
 from transforms.steps.text.ngrams import PERMUTATIONS, minhash, mix
 
 EXACT = 2.0  # in place of a similarity: the same text
-OLD_TASK = 2**32 - 1  # of a published document
+OLD_BLOCK = 2**63 - 1  # of a published document
 
-# `order` is the document's split's rank and then its file's place, so that the least is kept.
-DOCUMENT = np.dtype([("order", "<u8"), ("number", "<i8"), ("task", "<u4"), ("split", "<u4")])
+# `order` is its file's, and `number` its own within that. The least is kept.
+DOCUMENT = np.dtype([("order", "<u8"), ("number", "<i8"), ("block", "<i8"), ("split", "<u4")])
 MATCH = np.dtype([("copy", DOCUMENT), ("original", DOCUMENT), ("similarity", "<f4")])
 
+_BLOCK_DOCUMENTS = 1 << 16
 _SKETCH_WORDS = PERMUTATIONS // 16  # a sketch has 4 bits of each value of a MinHash signature
 _LOW_BITS = np.uint64(0x1111111111111111)
 _LEADERS = 64  # the most documents under one key that the others are compared with
 _NEIGHBOURS = 32  # each document is also compared with so many before it under its key
 
 
+def block_of(task: int, positions: np.ndarray) -> np.ndarray:
+    """A block is a bounded number of neighbouring documents of one task."""
+    return task << 32 | positions // _BLOCK_DOCUMENTS
+
+
+def task_of(block: int) -> int:
+    return block >> 32
+
+
 def record_type(near: float | None) -> np.dtype:
-    """One key of one document. `digest` is the other half of the 128-bit hash of its text."""
+    """One key of one document: half of the 128-bit hash of its text, or a MinHash band.
+
+    `digest` is the hash's other half. Only under a band is there a `sketch` that is not all zeros.
+    """
     sketch = ("sketch", "<u8", (_SKETCH_WORDS if near else 0,))
     return np.dtype([("key", "<u8"), ("digest", "<u8"), ("document", DOCUMENT), sketch])
 
@@ -46,31 +60,61 @@ def make_records(
     places = np.arange(PERMUTATIONS, dtype=np.uint64)
     values = mix(signatures.astype(np.uint64) | (places << 32))
     nibbles = ((values >> 60) << (places % 16 * 4)).reshape(len(texts), _SKETCH_WORDS, 16)
-    records["sketch"] = nibbles.sum(axis=2)
-    length = band_length(near)
-    bands = records[has_words].repeat(PERMUTATIONS // length)
+    length, bands = band_length(near), records[has_words]
+    bands["sketch"] = nibbles[has_words].sum(axis=2)
+    bands = bands.repeat(PERMUTATIONS // length)
     bands["key"] = values[has_words].reshape(-1, length).sum(axis=1)
     return np.concatenate([records, bands])
 
 
-def find_matches(records: np.ndarray, near: float | None, *, across_splits: bool) -> np.ndarray:
+def first_copies(records: np.ndarray) -> np.ndarray:
+    """Under each key, the first record of each text. They are in the order of key and digest."""
+    document, key, digest = records["document"], records["key"], records["digest"]
+    order = np.lexsort((document["number"], document["order"], digest, key))
+    return records.take(order[_is_first(key[order]) | _is_first(digest[order])])
+
+
+def find_matches(
+    firsts: np.ndarray, records: Iterable[np.ndarray], near: float | None
+) -> Iterator[np.ndarray]:
     """Pairs of a document and an earlier one that it is a copy of, among those that share a key.
 
     They are enough to connect each cluster, and the work is linear however many share a key.
+
+    Args:
+        firsts: `first_copies` of all the records.
+        records: All the records, in any number of arrays.
     """
+    for some in records:
+        yield _exact_matches(firsts, some)
+    if near:
+        yield _near_matches(firsts, near)
+
+
+def _exact_matches(firsts: np.ndarray, records: np.ndarray) -> np.ndarray:
+    own = np.flatnonzero(~records["sketch"].any(axis=1))
+    own = own[records["key"][own].argsort()]  # searching in order reads far less memory
+    at = np.searchsorted(firsts["key"], records["key"][own])
+    while (is_other := firsts["digest"][at] != records["digest"][own]).any():
+        at += is_other  # two texts share half a hash
+    copies, originals = records["document"][own], firsts["document"][at]
+    is_copy = copies != originals
+    return _matches(copies[is_copy], originals[is_copy], EXACT)
+
+
+def _near_matches(firsts: np.ndarray, near: float) -> np.ndarray:
+    records = firsts[_is_shared(firsts["key"]) & firsts["sketch"].any(axis=1)]
     document = records["document"]
     order = np.lexsort((document["number"], document["order"], records["key"]))
-    order = order[_is_shared(records["key"][order])]
-    pairs = _with_leaders(records, order, near or EXACT)
-    if near:
-        pairs = _with_neighbours(records, order, near, pairs)
-    matches = np.zeros(pairs.shape[1], MATCH)
-    matches["copy"], matches["original"] = document[pairs]
-    matches["similarity"] = _similarity(records, *pairs)
-    if across_splits:
-        matches = matches[matches["copy"]["split"] != matches["original"]["split"]]
-    matches = _in_order(matches)
+    pairs = _with_neighbours(records, order, near, _with_leaders(records, order, near))
+    matches = _in_order(_matches(*document[pairs], _similarity(records, *pairs)))
     return np.asarray(matches[_is_first(matches)])
+
+
+def _matches(copies: np.ndarray, originals: np.ndarray, similarity: Any) -> np.ndarray:
+    matches = np.zeros(len(copies), MATCH)
+    matches["copy"], matches["original"], matches["similarity"] = copies, originals, similarity
+    return matches
 
 
 def _with_leaders(records: np.ndarray, rest: np.ndarray, least: float) -> np.ndarray:
@@ -94,8 +138,6 @@ def _with_neighbours(
     records: np.ndarray, order: np.ndarray, near: float, pairs: np.ndarray
 ) -> np.ndarray:
     """Adds the pairs of neighbours under a key that join clusters, or are a copy's only match."""
-    by_text = np.lexsort((records["digest"][order], records["key"][order]))  # which is stable
-    order = order[np.sort(by_text[_is_first(records[["key", "digest"]][order[by_text]])])]
     keys, later = records["key"][order], np.arange(len(order))
     firsts, is_copy = components(np.arange(len(records)), *pairs), np.zeros(len(records), bool)
     found = [pairs]
@@ -150,9 +192,7 @@ def _is_shared(values: np.ndarray) -> np.ndarray:
 
 
 def _similarity(records: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """`EXACT`, or the Jaccard estimate of two sketches, of whose values 1 in 16 agree by chance."""
-    is_exact = records["digest"][a] == records["digest"][b]
+    """The Jaccard estimate of two sketches, of whose values 1 in 16 agree by chance."""
     bits = records["sketch"][a] ^ records["sketch"][b]
     unequal = np.bitwise_count((bits | bits >> 1 | bits >> 2 | bits >> 3) & _LOW_BITS).sum(axis=1)
-    estimate = 1 - unequal / PERMUTATIONS * 16 / 15 if bits.shape[1] else 0.0
-    return np.where(is_exact, EXACT, estimate)
+    return np.asarray(1 - unequal / PERMUTATIONS * 16 / 15)

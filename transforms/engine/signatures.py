@@ -39,8 +39,7 @@ def pack(records: np.ndarray, count: int, near: float | None, orders: Sequence[i
     """One item for each of `count` documents, from their records. `orders` are their files'."""
     documents = records["document"]
     packed = np.zeros(count, _item_type(near))
-    for name in ("key", "digest", "sketch"):
-        packed[name] = records[name][:count]
+    packed["key"], packed["digest"] = records["key"][:count], records["digest"][:count]
     by_order = np.argsort(known := np.array(orders, np.uint64))
     packed["file"] = by_order[np.searchsorted(known, documents["order"][:count], sorter=by_order)]
     packed["number"] = documents["number"][:count]
@@ -48,6 +47,7 @@ def pack(records: np.ndarray, count: int, near: float | None, orders: Sequence[i
         each = packed["bands"].shape[1]
         has_words = np.isin(documents[:count], documents[count::each])
         packed["bands"][has_words] = records["key"][count:].reshape(-1, each)
+        packed["sketch"][has_words] = records["sketch"][count::each]
     return packed
 
 
@@ -60,13 +60,14 @@ def unpack(
         data = out.read_range(section.path, start, min(start + step, section.stop))
         packed = np.frombuffer(data, kind)
         records = np.zeros(len(packed), matching.record_type(near))
-        for name in ("key", "digest", "sketch"):
-            records[name] = packed[name]
+        records["key"], records["digest"] = packed["key"], packed["digest"]
         documents = records["document"]
         documents["order"], documents["number"] = order_of[packed["file"]], packed["number"]
-        documents["task"], documents["split"] = matching.OLD_TASK, split
+        documents["block"], documents["split"] = matching.OLD_BLOCK, split
         has_words = packed["bands"].any(axis=1)
-        bands = records[has_words].repeat(packed["bands"].shape[1])
+        bands = records[has_words]
+        bands["sketch"] = packed["sketch"][has_words]
+        bands = bands.repeat(packed["bands"].shape[1])
         bands["key"] = packed["bands"][has_words].ravel()
         yield np.concatenate([records, bands])
 

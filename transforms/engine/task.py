@@ -123,9 +123,8 @@ class RunTask(beam.DoFn):
         return result.with_paths()
 
     def _try(self, task: Task) -> tuple[list[Piece], list[InputResult]]:
-        verdicts, excerpts = Verdicts({}, {}), list[list[str]]()
-        if self._comparison:
-            verdicts = Verdicts.load(self._context.out, task.id)
+        verdicts = Verdicts(self._context, task.id) if self._comparison else None
+        excerpts: list[list[str]] = []
         recorder = Recorder(self._context.schema, strict=True)
         batches_of = partial(self._batches, verdicts=verdicts, excerpts=excerpts)
         if self._reader.keeps_sources:
@@ -147,19 +146,19 @@ class RunTask(beam.DoFn):
                 first.runs[0][2] = 1
             inputs.append(found)
         if self._reader.reads_documents:
-            members, digest = task.members, verdicts.digest()
+            members, digest = task.members, verdicts.digest if verdicts else ""
             for item in inputs:
                 item.sources[0].task, item.sources[0].verdicts = members, digest
             inputs[0].sources[0].excerpts = excerpts
         return pieces, inputs
 
     def _batches(
-        self, task: Task, verdicts: Verdicts, excerpts: list[list[str]]
+        self, task: Task, verdicts: Verdicts | None, excerpts: list[list[str]]
     ) -> Iterator[Batch]:
         """What the reader and the steps give, without the documents that are copies."""
         place = self._comparison.place if self._comparison else 0
         batches = task_batches(task, self._positions.reader_for(task), self._steps[:place])
-        if self._comparison and any(verdicts):
+        if self._comparison and verdicts and verdicts.digest:
             batches = verdicts.obey(batches, self._comparison, excerpts)
         return _through(batches, self._steps[place:])
 

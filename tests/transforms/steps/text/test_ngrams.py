@@ -49,7 +49,8 @@ def copies(texts, near):
     documents = np.zeros(len(texts), matching.DOCUMENT)
     documents["number"] = range(len(texts))
     records = matching.make_records(texts, documents, near)[::-1]
-    found = matching.best_matches(matching.find_matches(records, near, across_splits=False))
+    matches = matching.find_matches(matching.first_copies(records), [records], near)
+    found = matching.best_matches(np.concatenate([*matches]))
     return dict(zip(found["copy"]["number"], found["original"]["number"], strict=True))
 
 
