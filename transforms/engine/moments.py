@@ -46,8 +46,8 @@ class Sums(NamedTuple):
         squares: float
         if values.dtype == bool:
             total = squares = int(np.count_nonzero(values))
-        elif values.dtype == np.uint8:
-            total, squares = numkong.moments(values)  # one pass, ten times as fast as NumPy
+        elif values.dtype in (np.uint8, np.uint16):
+            total, squares = numkong.moments(values)  # one pass, many times as fast as NumPy
         elif size * max(-low, high) ** 2 < 2**63:
             wide = values.astype(np.int64, copy=False)
             total, squares = np.einsum("i->", wide), np.einsum("i,i->", wide, wide)

@@ -1,8 +1,9 @@
 """Text to token ids."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from transforms.steps.text.tokenizer_files import (
 
 NONE = "none"
 
+_ENCODED = 64  # documents at a time, so that their int64 ids stay in the processor's cache
 _compiled: dict[str, LoadedTokenizer] = {}  # by digest: the last that this process has used
 
 
@@ -87,32 +89,38 @@ class Tokenize(TextStep):
         return replace_column(super().output_schema(schema), "text", tokens=tokens)
 
     def apply(self, batch: Batch) -> Iterator[Rows | Note]:
-        encode = self._load().ids
-        dtype, before, after = np.dtype(self._dtype), self.bos_ids, self.eos_ids
-        start, added = len(before), len(before) + len(after)
+        texts = np.asarray(batch.columns["text"]).tolist()
         tokens, is_kept = [], np.ones(len(batch), bool)
-        for row, text in enumerate(np.asarray(batch.columns["text"]).tolist()):
-            try:
-                own = encode(text)
-            except ValueError as error:  # as for a character without a token, and no unknown token
-                is_kept[row] = False
-                yield Failure(batch.source[row], f"the tokenizer cannot encode it: {error}")
-                continue
-            if not (count := len(own)):
-                is_kept[row] = False
-                yield Drop(batch.source[row], "", 0)
-                continue
-            # Narrowing each document's int64 ids at once keeps them in the processor's cache.
-            ids = np.empty(count + added, dtype)
-            ids[start : start + count] = own
-            if before:
-                ids[:start] = before
-            if after:
-                ids[-1] = after[0]
-            tokens.append(ids)
+        for at in range(0, len(texts), _ENCODED):
+            documents = []
+            for row, ids in enumerate(self._encode(texts[at : at + _ENCODED]), at):
+                if isinstance(ids, ValueError):  # as for a character that has no token
+                    is_kept[row] = False
+                    yield Failure(batch.source[row], f"the tokenizer cannot encode it: {ids}")
+                elif not len(ids):
+                    is_kept[row] = False
+                    yield Drop(batch.source[row], "", 0)
+                else:
+                    documents.append(ids)
+            tokens += self._with_ends(documents) if documents else []
         if tokens:
             others = batch.select(name for name in batch.columns if name != "text").take(is_kept)
             yield Rows({"tokens": tokens, **others.columns}, others.source, others.offset)
+
+    def _encode(self, texts: list[str]) -> Sequence[np.ndarray | ValueError]:
+        try:
+            return self._load().ids(texts)
+        except ValueError as error:
+            return [error] if len(texts) == 1 else [self._encode([text])[0] for text in texts]
+
+    def _with_ends(self, documents: list[np.ndarray]) -> list[np.ndarray]:
+        """Each document's ids between `bos` and `eos`, in the column's dtype."""
+        before, after = ([np.array(ids)] if ids else [] for ids in (self.bos_ids, self.eos_ids))
+        parts = [part for ids in documents for part in (*before, ids, *after)]
+        joined = np.concatenate(parts, dtype=self._dtype, casting="unsafe")
+        added = len(self.bos_ids) + len(self.eos_ids)
+        edges = accumulate([len(ids) + added for ids in documents], initial=0)
+        return [joined[start:stop] for start, stop in pairwise(edges)]
 
     @property
     def _dtype(self) -> str:

@@ -4,9 +4,9 @@ import json
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -107,15 +107,15 @@ class LoadedTokenizer:
         )
         self.special = {id: token.content for id, token in sorted(added.items()) if token.special}
 
-    def ids(self, text: str) -> np.ndarray:
-        """Without special tokens, even where the text spells one. May raise `ValueError`."""
+    def ids(self, texts: Sequence[str]) -> list[np.ndarray]:
+        """Each text's, as int64. No special token is added or found. May raise `ValueError`."""
+        encode = partial(self._encoder.encode, add_special_tokens=False)
         if self._is_compiled:
-            encoding = self._encoder.encode(
-                text, add_special_tokens=False, encode_special_tokens=True
-            )
-            return np.from_dlpack(encoding.ids_dlpack)
+            # All are encoded first, while the tokenizer's tables are in the processor's cache.
+            encodings = [encode(text, encode_special_tokens=True) for text in texts]
+            return [np.from_dlpack(encoding.ids_dlpack) for encoding in encodings]
         with _as_value_error():
-            return np.array(self._encoder.encode(text, add_special_tokens=False).ids, np.int64)
+            return [np.array(encode(text).ids, np.int64) for text in texts]
 
     @cached_property
     def _encoder(self) -> Any:

@@ -75,6 +75,14 @@ def test_special_tokens_are_chosen(tmp_path):
         T.Tokenize(folder)
 
 
+def test_a_text_that_cannot_be_encoded_fails_alone(tmp_path):
+    path = write_tokenizer(tmp_path / "t") / "tokenizer.json"
+    path.write_text(path.read_text().replace('"unk_token": "<unk>"', '"unk_token": "absent"'))
+    texts = [f"w{n} w1" if n not in (3, 64) else "other" for n in range(150)]
+    expected = [[n + 2, 3, 0] for n in range(150) if n not in (3, 64)]
+    assert ids(T.Tokenize(path), texts) == expected
+
+
 def test_truncation_in_the_file_cuts_nothing(tmp_path):
     path = write_tokenizer(tmp_path / "t") / "tokenizer.json"
     cut = {"direction": "Right", "max_length": 2, "strategy": "LongestFirst", "stride": 0}
