@@ -7,7 +7,7 @@ from typing import Any
 from beam_jobs.report import words
 from shardmill import schema, statistics
 from shardmill.ledger import BAD, IGNORED, TOO_SHORT, USED, is_leak, read_ledger
-from shardmill.manifest import Manifest, read_manifest
+from shardmill.manifest import Manifest, Split, read_manifest
 from shardmill.storage import Folder, absolute
 from shardmill.verify import find_problems
 
@@ -44,7 +44,7 @@ def overview(location: str) -> dict[str, Any]:
         "schema": schema.to_json(manifest.schema),
         "labels": list(manifest.labels),
         **sizes(manifest.shards),
-        "splits": {name: sizes(split.shards) for name, split in manifest.splits.items()},
+        "splits": {n: sizes(s.shards) | _tokens(s) for n, s in manifest.splits.items()},
         "inputs": dict(inputs),
         **{kind: dict(count) for kind, count in counts.items()},
         "bad": bad,
@@ -52,6 +52,12 @@ def overview(location: str) -> dict[str, Any]:
         "empty": {n: _why_empty(manifest, n) for n, s in manifest.splits.items() if not s.shards},
         "settings": manifest.settings,
     }
+
+
+def _tokens(split: Split) -> dict[str, int]:
+    """How many the rows of `PackTokens` hold, without their filling."""
+    lengths = (split.statistics or {}).get("document_lengths")
+    return {"tokens": round(lengths.count * lengths.mean)} if lengths and lengths.mean else {}
 
 
 def _why_empty(manifest: Manifest, split: str) -> str:

@@ -89,6 +89,8 @@ def _overview(facts: Facts) -> list[str]:
     rows = []
     for name, split in facts["splits"].items():
         text = f"{_in_shards(split)}, {words.size(split['bytes'])}"
+        if "tokens" in split:
+            text += f", {words.count(split['tokens'], 'token')}"
         rows.append((name, text if split["examples"] else f"EMPTY: {facts['empty'][name]}"))
     rows += _format_and_columns(facts)
     if labels := facts["labels"]:

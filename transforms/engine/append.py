@@ -124,10 +124,12 @@ def plan_append(target: AppendTarget, survey: Survey, settings: Mapping[str, Any
     _check_settings(target, survey, settings)
     shards = _checked_shards(target, manifest)
     _check_signatures(target, manifest, survey, settings)
-    listed = len(survey.listing.inputs)
+    listed = _count_files(survey.listing.inputs)
     retried = _narrow(target, survey)
     new = survey.listing.inputs
-    if listed == len(new):  # INPUT has only the new files, and a table may describe the old too
+    if listed == (
+        count := _count_files(new)
+    ):  # INPUT has only the new files, and a table may describe the old too
         survey.settled = [_without_unused_rows(step) for step in survey.settled]
     _check_label_folders(target, survey, settings)
     is_compared = settings["write"].get("dedup") or len({*manifest.splits, *survey.splits}) > 1
@@ -135,8 +137,8 @@ def plan_append(target: AppendTarget, survey: Survey, settings: Mapping[str, Any
     return Append(
         shards=shards,
         is_needed=bool(new) or any(entry.outcome != IGNORED for entry in survey.listing.unread),
-        new=sum(1 for _ in groupby(sort((i.name, "" if i.share else i.split) for i in new))),
-        known=listed - len(new),
+        new=count,
+        known=listed - count,
         plan=AppendPlan(
             manifest.id, shards, [old.to_json() for old in retried], copies, manifest.version == 1
         ),
@@ -165,6 +167,11 @@ def appended_header(target: Previous, new: Header) -> Header:
         encoder=new.encoder if old.encoder == new.encoder else "",
         appended=True,
     )
+
+
+def _count_files(inputs: Iterable[Input]) -> int:
+    """A file of records that is read for every split counts once."""
+    return sum(1 for _ in groupby(sort((i.name, "" if i.share else i.split) for i in inputs)))
 
 
 def _without_unused_rows(step: Settled) -> Settled:
