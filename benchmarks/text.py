@@ -15,11 +15,8 @@ from benchmarks import options, text_corpus
 from benchmarks.measure import Measure, measure
 from benchmarks.results import extrapolate
 
-PARTS = (
-    "tokens",
-    "near-dedup",
-    "accuracy",
-)  # "memory" needs much disk space, so it runs only if named
+PARTS = ("tokens", "near-dedup", "accuracy")
+SLOW_PARTS = ("memory", "short-documents")  # they run only if named
 
 _GIGABYTE = 1_000_000_000
 _PAIRS = 3000
@@ -74,16 +71,32 @@ class Benchmark:
             shutil.rmtree(larger, ignore_errors=True)
             corpus = self._corpus(self._size)
             text_corpus.repeated(corpus, larger, 10, distinct=job == "documents")
-            print(f"{job} {more[0]}")
-            runs = [self._once(self._build(job, each, *more)) for each in (corpus, larger)]
-            for times, run in zip((1, 10), runs, strict=True):
-                peak, growth = run.largest_process, run.largest_process / runs[0].largest_process
-                print(
-                    f"  {times * self._size / 1e6:,.0f} MB to {run.output_bytes / 1e6:,.0f} MB in "
-                    f"{run.seconds:.1f} s: largest process {peak / 1e6:.0f} MB, {growth:.2f}×",
-                    flush=True,
-                )
+            self._growth([corpus, larger], job, *more)
         shutil.rmtree(larger)
+
+    def short_documents(self) -> None:
+        """Memory for one file of millions of documents, of which many are left out."""
+        paths = [
+            text_corpus.lines_as_documents(self._corpus(size), self._given.dir / f"{size}.jsonl")
+            for size in (self._size // 10, self._size)
+        ]
+        self._growth(paths, "documents", "--dedup")
+        for path in paths:
+            path.unlink()
+
+    def _growth(self, corpora: list[Path], job: str, *more: str) -> None:
+        print(f"{job} {more[0]}")
+        runs = [self._once(self._build(job, corpus, *more)) for corpus in corpora]
+        for corpus, run in zip(corpora, runs, strict=True):
+            size = sum(
+                p.stat().st_size for p in (corpus.iterdir() if corpus.is_dir() else [corpus])
+            )
+            peak, growth = run.largest_process, run.largest_process / runs[0].largest_process
+            print(
+                f"  {size / 1e6:,.0f} MB to {run.output_bytes / 1e6:,.0f} MB in "
+                f"{run.seconds:.1f} s: largest process {peak / 1e6:.0f} MB, {growth:.2f}×",
+                flush=True,
+            )
 
     def _ours(self, job: str, *more: str) -> Measure:
         """Also runs it on a tenth of the corpus, to show how memory grows."""
@@ -150,7 +163,7 @@ def main() -> None:
     parser.set_defaults(corpora=Path())  # it needs none
     parser.add_argument("--scale", type=float, default=1, help="gigabytes of text")
     parser.add_argument("--workers", type=int, default=os.cpu_count())
-    parser.add_argument("--only", nargs="+", choices=[*PARTS, "memory"], default=PARTS)
+    parser.add_argument("--only", nargs="+", choices=[*PARTS, *SLOW_PARTS], default=PARTS)
     parser.add_argument("--in-full", action="store_true", help="give slow peers all of the text")
     parser.add_argument("--datatrove", metavar="PYTHON", help="of an environment with datatrove")
     parser.add_argument(

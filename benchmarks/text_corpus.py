@@ -76,6 +76,17 @@ def repeated(source: Path, folder: Path, times: int, *, distinct: bool) -> None:
                 file.write(msgspec.json.encode(record) + b"\n")
 
 
+def lines_as_documents(source: Path, path: Path) -> Path:
+    """Writes one file with each line of a corpus as a document. About half of those are copies."""
+    with open(path, "wb") as file:
+        for name in sorted(source.iterdir()):
+            with open(name, "rb") as records:
+                for record in map(msgspec.json.decode, records):
+                    lines = filter(None, record["text"].split("\n"))
+                    file.writelines(msgspec.json.encode({"text": line}) + b"\n" for line in lines)
+    return path
+
+
 def shingles(text: str) -> set[tuple[str, ...]]:
     words = re.findall(r"[^\W_]+", text.casefold())
     return {tuple(words[at : at + 5]) for at in range(len(words) - 4)}

@@ -15,6 +15,7 @@ def prose(seed, words=60):
 
 def jsonl(texts):
     """None stands for a blank line, and bytes for themselves."""
+    texts = list(texts)
     lines = [t if isinstance(t, bytes) else json.dumps({"text": t}).encode() for t in texts]
     return b"".join(
         b"\n" if t is None else line + b"\n" for t, line in zip(texts, lines, strict=True)

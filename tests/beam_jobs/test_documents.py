@@ -14,6 +14,7 @@ from beam_jobs.cli.options import job_parser
 from shardmill.errors import BuildError, UsageError
 from tests.documents import entries, ids_of, jsonl, prose, unpacked, write_tokenizer
 from tests.support import build, published, write_files
+from transforms import spill
 from transforms.engine import compare, group_files, matching
 from transforms.engine.task import RunTask
 from transforms.inputs import input as planning
@@ -85,6 +86,69 @@ def test_the_ledger_names_each_unused_document_of_a_shared_file(tmp_path):
     assert main(["verify", "out"]) == 0
     with pytest.raises(BuildError, match="1 of 206 inputs is bad"):
         build(T.ReadDocuments("in"), [], "strict", workers=1)
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.jsonl.gz"])
+def test_more_copies_than_a_worker_holds(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(spill, "IN_MEMORY", 64)
+    monkeypatch.setattr(group_files, "FILE_BYTES", 4000)
+    monkeypatch.setattr("transforms.batch._BATCH_NOTES", 20)
+    monkeypatch.setattr("transforms.decode.documents.BLOCK_RECORDS", 30)
+    monkeypatch.setattr("transforms.engine.documents._CHUNK", 100)
+    monkeypatch.setattr("transforms.engine.ledger_parts._BLOCK_BYTES", 1000)
+    monkeypatch.setattr("transforms.engine.unused._BLOCK_BYTES", 1000)
+    monkeypatch.setattr("transforms.engine.unused._LINE_DOCUMENTS", 7)
+    numbers = np.random.default_rng(0).zipf(1.4, 900)  # a third are the same
+    given = [prose(int(n), 8) if n != 2 else b"{" for n in numbers]
+    write_files(tmp_path, {name: gzip.compress(jsonl(given)) if "gz" in name else jsonl(given)})
+    build(T.ReadDocuments(name), [T.DropDuplicates(0.8)], "out", workers=1, max_bad="50%")
+    firsts = [given.index(text) for text in given]
+    kept = [n for n, first in enumerate(firsts) if n == first and given[n] != b"{"]
+    assert texts("out") == {f"{name}#{n}": given[n] for n in kept}
+    _, *unused = shardmill.inputs("out")
+    assert [e.source for e in unused] == [f"{name}#{n}" for n in range(900) if n not in kept]
+    for entry in unused:
+        n = int(entry.source.partition("#")[2])
+        why = "it is not JSON" if given[n] == b"{" else f"the same text as {name}#{firsts[n]}"
+        assert f"{entry.reason}:".startswith(f"line {n + 1}: {why}:")
+
+
+def test_a_limit_lists_the_unused_documents_before_it(tmp_path):
+    write_files(tmp_path, {"a.jsonl": jsonl(each for text in TEXTS for each in (text, ""))})
+    build(T.ReadDocuments("a.jsonl"), [], "out", workers=1, max_examples=120)
+    assert [source for _, source in entries("out")][1:] == [
+        f"a.jsonl#{n}" for n in range(1, 239, 2)
+    ]
+
+
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_an_update_keeps_unused_documents_in_the_ledger(tmp_path, ran, is_damaged):
+    lines = [each for text in TEXTS for each in (text, "")]
+    write_files(tmp_path / "in", {"a.jsonl": jsonl(lines[:20]), "b.jsonl": jsonl(lines[20:])})
+    options = {"workers": 1, "split": "train=0.5,test=0.5"}
+    build(T.ReadDocuments("in"), [], "out", **options)
+    if is_damaged:
+        (ledger,) = (tmp_path / "out/.shardmill").glob("ledger-*")
+        ledger.write_bytes(ledger.read_bytes().replace(b"is empty", b"is EMPTY"))
+    write_files(tmp_path / "in", {"c.jsonl": jsonl(["", prose(777)])})
+    ran()
+    build(T.ReadDocuments("in"), [], "out", update=True, **options)
+    assert ran() == ({"a.jsonl", "b.jsonl", "c.jsonl"} if is_damaged else {"c.jsonl"})
+    build(T.ReadDocuments("in"), [], "fresh", **options)
+    assert published(tmp_path / "out") == published(tmp_path / "fresh")
+    assert list(shardmill.inputs("out")) == list(shardmill.inputs("fresh"))
+
+
+def test_a_task_is_redone_if_its_list_of_unused_documents_is_damaged(tmp_path, ran):
+    write_files(tmp_path / "in", {"a.jsonl": jsonl([b"{", *TEXTS[:99]]), "b.jsonl": jsonl(TEXTS)})
+    with pytest.raises(BuildError, match="is bad"):
+        build(T.ReadDocuments("in"), [], "out", workers=1)
+    (listed,) = (tmp_path / "out").rglob("*.unused")
+    listed.write_bytes(listed.read_bytes().replace(b"bad", b"mad"))
+    ran()
+    build(T.ReadDocuments("in"), [], "out", workers=1, max_bad=1)
+    assert ran() == {"a.jsonl"}
+    assert entries("out")["train", "a.jsonl#0"][0] == "bad"
 
 
 def test_a_limit_stops_before_a_bad_line(tmp_path, ran):
@@ -237,6 +301,7 @@ def test_another_tokenizer_is_noticed(tmp_path, packing, capsys):
     write_files(tmp_path, {"a.jsonl": jsonl(TEXTS[:2])})
     command = ["tokens", "a.jsonl", "-o", "out", "--tokenizer", "tokenizer", "--pack", "none"]
     run(*command)
+    assert ", 122 tokens\n" in capsys.readouterr().out  # two of 60 words, and their end tokens
     assert main(["report", "out", "-o", "page.html"]) == 0
     assert f"{TEXTS[0]} &lt;end&gt;" in (tmp_path / "page.html").read_text()
     shutil.rmtree(tmp_path / "cache")

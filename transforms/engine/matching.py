@@ -106,8 +106,8 @@ def _near_matches(firsts: np.ndarray, near: float) -> np.ndarray:
     records = firsts[_is_shared(firsts["key"]) & firsts["sketch"].any(axis=1)]
     document = records["document"]
     order = np.lexsort((document["number"], document["order"], records["key"]))
-    pairs = _with_neighbours(records, order, near, _with_leaders(records, order, near))
-    matches = _in_order(_matches(*document[pairs], _similarity(records, *pairs)))
+    a, b = _with_neighbours(records, order, near, _with_leaders(records, order, near))
+    matches = _in_order(_matches(document[a], document[b], _similarity(records, a, b)))
     return np.asarray(matches[_is_first(matches)])
 
 
