@@ -13,7 +13,7 @@ from shardmill.rows import Rows
 from shardmill.schema import Values, show
 
 BATCH_BYTES = 8 << 20
-_BATCH_NOTES = 1 << 15
+_BATCH_DOCUMENTS = 1 << 14  # each takes some 500 bytes besides its text, whether it is used or not
 SAME_COLUMNS = "Give a column one dtype, and give one whose shape varies as a list of arrays."
 
 
@@ -141,30 +141,31 @@ def make_batches(
     """Gathers rows and notes, in order, into batches of bounded size."""
     rows: list[Rows] = []
     notes: list[Note] = []
-    size = 0
+    size = documents = 0
 
     def batch() -> Batch:
+        nonlocal size, documents
         joined, own = _joined(rows), tuple(notes)
         rows.clear()
         notes.clear()
+        size = documents = 0
         return Batch(joined.columns, joined.source, joined.offset, split, own, facts or {})
 
     for item in items:
-        if not isinstance(item, Rows):
-            if isinstance(item, Documents) and len(notes) >= _BATCH_NOTES:  # most are left out
+        if isinstance(item, Documents):
+            if documents >= _BATCH_DOCUMENTS:
                 yield batch()
-                size = 0
+            documents += len(item.numbers)
+        if not isinstance(item, Rows):
             notes.append(item)
             continue
         for part, part_size in _bounded(item):
             if min(size, part_size) >= BATCH_BYTES // 8:  # joining would copy a large part
                 yield batch()
-                size = 0
             rows.append(part)
             size += part_size
             if size >= BATCH_BYTES:
                 yield batch()
-                size = 0
     if rows or notes:
         yield batch()
 

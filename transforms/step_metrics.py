@@ -52,7 +52,8 @@ class StepMetrics:
 
 def _amount(note: Note) -> tuple[str, int] | None:
     if isinstance(note, Drop):
-        return f"dropped {note.what}", int(note.amount)
+        # One without an amount only gives a reason, and each document may have its own.
+        return (f"dropped {note.what}", int(note.amount)) if note.amount else None
     if isinstance(note, Remark):
         return note.what, int(note.amount)
     return ("bad_inputs", 1) if isinstance(note, Failure) else None

@@ -77,8 +77,7 @@ class TFRecord(Format):
             write, batches = _write_plain, example.gathered(batches)
         extras = self._extras(schema)
         stored = extras.stored_schema()
-        steps = write(file, (example.encode_bounded(extras.add(rows), stored) for rows in batches))
-        return np.cumsum(steps, axis=0).astype("<i8").tobytes()
+        return write(file, (example.encode_bounded(extras.add(rows), stored) for rows in batches))
 
     def scan(
         self, file: BinaryIO, schema: Schema, index: bytes | None, row: int, names: Sequence[str]
@@ -297,19 +296,24 @@ def _decode(
         yield chosen.remove(example.decode(records, stored, wanted))
 
 
-def _write_plain(file: BinaryIO, blocks: Iterable[Encoded]) -> np.ndarray:
-    """Returns the differences between consecutive index entries, as (rows, bytes)."""
+def _write_plain(file: BinaryIO, blocks: Iterable[Encoded]) -> bytes:
+    """Returns the index, with an entry of (rows, bytes) at the start and after each record."""
+    index, last = io.BytesIO(), np.zeros(2, np.int64)
+    index.write(bytes(16))
 
     def write(block: Encoded) -> np.ndarray:
         for buffer in block.buffers:
             file.write(buffer.data)
-        return np.column_stack([np.ones_like(block.lengths), block.lengths])
+        return block.lengths
 
-    # Unlike a loop variable, `map` frees each block before the next is made.
-    return np.concatenate([np.zeros((1, 2), np.int64), *map(write, blocks)])
+    for lengths in map(write, blocks):  # unlike a loop variable, `map` frees each block in time
+        entries = last + np.column_stack([np.ones_like(lengths), lengths]).cumsum(axis=0)
+        index.write(entries.astype("<i8").tobytes())
+        last = entries[-1]
+    return index.getvalue()
 
 
-def _write_gzip(file: BinaryIO, blocks: Iterable[Encoded]) -> np.ndarray:
+def _write_gzip(file: BinaryIO, blocks: Iterable[Encoded]) -> bytes:
     """Like `_write_plain`, with an index entry for each flush."""
     file.write(_GZIP_HEADER)
     steps = [(0, len(_GZIP_HEADER))]
@@ -326,4 +330,4 @@ def _write_gzip(file: BinaryIO, blocks: Iterable[Encoded]) -> np.ndarray:
             file.write(packed := deflate.flush(zlib.Z_FULL_FLUSH))
             steps.append((last - first, written + len(packed)))
     file.write(deflate.flush() + struct.pack("<II", crc, size & 0xFFFFFFFF))
-    return np.array(steps)
+    return np.cumsum(steps, axis=0).astype("<i8").tobytes()

@@ -92,7 +92,7 @@ def test_the_ledger_names_each_unused_document_of_a_shared_file(tmp_path):
 def test_more_copies_than_a_worker_holds(tmp_path, monkeypatch, name):
     monkeypatch.setattr(spill, "IN_MEMORY", 64)
     monkeypatch.setattr(group_files, "FILE_BYTES", 4000)
-    monkeypatch.setattr("transforms.batch._BATCH_NOTES", 20)
+    monkeypatch.setattr("transforms.batch._BATCH_DOCUMENTS", 20)
     monkeypatch.setattr("transforms.decode.documents.BLOCK_RECORDS", 30)
     monkeypatch.setattr("transforms.engine.documents._CHUNK", 100)
     monkeypatch.setattr("transforms.engine.ledger_parts._BLOCK_BYTES", 1000)

@@ -127,9 +127,8 @@ def plan_append(target: AppendTarget, survey: Survey, settings: Mapping[str, Any
     listed = _count_files(survey.listing.inputs)
     retried = _narrow(target, survey)
     new = survey.listing.inputs
-    if listed == (
-        count := _count_files(new)
-    ):  # INPUT has only the new files, and a table may describe the old too
+    count = _count_files(new)
+    if listed == count:  # INPUT has only the new files, and a table may describe the old too
         survey.settled = [_without_unused_rows(step) for step in survey.settled]
     _check_label_folders(target, survey, settings)
     is_compared = settings["write"].get("dedup") or len({*manifest.splits, *survey.splits}) > 1
