@@ -16,6 +16,7 @@ DOCUMENT = np.dtype([("order", "<u8"), ("number", "<i8"), ("block", "<i8"), ("sp
 MATCH = np.dtype([("copy", DOCUMENT), ("original", DOCUMENT), ("similarity", "<f4")])
 
 _BLOCK_DOCUMENTS = 1 << 16
+_MATCHED = 1 << 16  # records at a time
 _SKETCH_WORDS = PERMUTATIONS // 16  # a sketch has 4 bits of each value of a MinHash signature
 _LOW_BITS = np.uint64(0x1111111111111111)
 _LEADERS = 64  # the most documents under one key that the others are compared with
@@ -86,7 +87,8 @@ def find_matches(
         records: All the records, in any number of arrays.
     """
     for some in records:
-        yield _exact_matches(firsts, some)
+        for at in range(0, len(some), _MATCHED):
+            yield _exact_matches(firsts, some[at : at + _MATCHED])
     if near:
         yield _near_matches(firsts, near)
 

@@ -16,13 +16,21 @@ def find_datasets(items: Iterable[Input], given: Inputs) -> tuple[set[str], dict
     """The URLs of the datasets' manifests among the items, and each shard's split by its URL.
 
     The shards of a dataset that was given as SPLIT=INPUT have no split of their own. Raises
-    `UsageError` for a dataset in another format than Parquet.
+    `UsageError` for a dataset in another format than Parquet, or one that is not itself an INPUT.
     """
     manifests, splits = set[str](), dict[str, str]()
     for item in items:
         folder, name = posixpath.split(item.url)
         if name != MANIFEST or not (Folder(folder) / PRIVATE).names():
             continue
+        names = [
+            split for split, url in parse_inputs(given) if _real(absolute(url)) == _real(folder)
+        ]
+        if not names:  # as an earlier build's OUT within the corpus, which would repeat all of it
+            raise UsageError(
+                f"{folder} is a Shardmill dataset. Leave it out with --exclude, or to read it, "
+                "give that folder as an INPUT of its own"
+            )
         manifest = read_manifest(Folder(folder))
         if manifest.format.name != "parquet":
             raise UsageError(
@@ -31,13 +39,11 @@ def find_datasets(items: Iterable[Input], given: Inputs) -> tuple[set[str], dict
                 f"shardmill build copy {shlex.quote(folder)} -o OUT --format parquet"
             )
         manifests.add(item.url)
-        named = (absolute(location) for split, location in parse_inputs(given) if split)
-        if not any(_real(url).startswith(_real(folder)) for url in named):
+        if not any(names):
             for split, own in manifest.splits.items():
                 splits |= {f"{folder}/{shard.path}": split for shard in own.shards}
     return manifests, splits
 
 
 def _real(url: str) -> str:
-    """Without symbolic links, and with a slash at its end."""
-    return f"{os.path.realpath(url) if is_local(url) else url}/"
+    return os.path.realpath(url) if is_local(url) else url
