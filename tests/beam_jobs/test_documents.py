@@ -13,6 +13,7 @@ from beam_jobs.cli.main import main
 from beam_jobs.cli.options import job_parser
 from shardmill.errors import BuildError, UsageError
 from tests.documents import entries, ids_of, jsonl, prose, unpacked, write_tokenizer
+from tests.fuzz.samples import tarred
 from tests.support import build, published, write_files
 from transforms import spill
 from transforms.engine import compare, group_files, matching
@@ -111,6 +112,22 @@ def test_more_copies_than_a_worker_holds(tmp_path, monkeypatch, name):
         n = int(entry.source.partition("#")[2])
         why = "it is not JSON" if given[n] == b"{" else f"the same text as {name}#{firsts[n]}"
         assert f"{entry.reason}:".startswith(f"line {n + 1}: {why}:")
+
+
+@pytest.mark.parametrize("given", ["in", "in/a.tar.gz"])
+def test_a_compressed_tar_is_read_in_the_order_of_names(tmp_path, given):
+    members = {
+        "z.jsonl": jsonl(TEXTS[:40]),
+        "m.txt": TEXTS[1].encode(),
+        "b.jsonl": jsonl(TEXTS[:1]),
+    }
+    write_files(tmp_path, {"in/a.tar.gz": gzip.compress(tarred(members))})
+    build(T.ReadDocuments(given), [], "out", workers=1, dedup=True)
+    sources = ["b.jsonl#0", "m.txt", *(f"z.jsonl#{n}" for n in range(2, 40))]
+    assert list(texts("out").items()) == [
+        (f"a.tar.gz/{source}", text) for source, text in zip(sources, TEXTS[:40], strict=True)
+    ]
+    assert entries("out")["train", "a.tar.gz/z.jsonl#1"][1].endswith("text as a.tar.gz/m.txt")
 
 
 def test_a_limit_lists_the_unused_documents_before_it(tmp_path):

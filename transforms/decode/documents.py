@@ -12,6 +12,7 @@ from typing import Any, BinaryIO, NamedTuple
 import msgspec
 
 from shardmill.errors import BadInput
+from transforms.inputs.archive_names import COMPRESSED
 from transforms.inputs.members import Window
 from transforms.inputs.unpacking import check_expansion
 
@@ -24,7 +25,6 @@ KINDS = {
     ".tsv": TSV,
     ".parquet": PARQUET,
 }
-COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zstd")
 BLOCK_RECORDS = 4096  # the most in a `Block`
 
 _BOM, _BRACE = codecs.BOM_UTF8, ord("{")

@@ -19,7 +19,6 @@ import apache_beam as beam
 import numpy as np
 
 from shardmill.checksums import json_line
-from transforms.decode.documents import COMPRESSED
 from transforms.engine import clusters, group_files, matching, signatures, verdicts
 from transforms.engine.context import KEPT_TASKS, Context
 from transforms.engine.group_files import Place, read, read_chunks, reduce, write, write_groups
@@ -29,6 +28,7 @@ from transforms.engine.result import InputResult
 from transforms.engine.sign import DONE, TASKS_TO_SIGN, Sign, save_tasks
 from transforms.engine.stages import Keyed, keyed, read_tasks, spread_work
 from transforms.engine.verdicts import Comparison
+from transforms.inputs.archive_names import COMPRESSED
 from transforms.inputs.input import Input
 from transforms.read.reader import Reader
 from transforms.spill import sort

@@ -1,6 +1,8 @@
-"""The extensions of archives."""
+"""The extensions of archives and compressed files."""
 
 import re
+
+COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zstd")  # which may hold a tar or any other file
 
 _EXTENSION = re.compile(
     r"(?<=[^/])\.(zip|tar(\.(gz|bz2|xz|zstd?))?|tgz|tbz2?|txz|tzst)\Z", re.IGNORECASE

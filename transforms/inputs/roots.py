@@ -12,7 +12,7 @@ from operator import attrgetter
 from shardmill.errors import UsageError
 from shardmill.storage import Folder, absolute
 from transforms.inputs import archives, walk
-from transforms.inputs.archive_names import is_archive_name
+from transforms.inputs.archive_names import COMPRESSED, is_archive_name
 from transforms.inputs.fetch import fetch, is_download
 from transforms.inputs.globs import WILDCARD, Glob
 from transforms.inputs.input import Member
@@ -89,7 +89,8 @@ def candidates(
         if file.ignored or file.problem:
             return False
         # Some formats, such as .npz, are zip files that their reader opens itself.
-        if _extension(posixpath.basename(file.path)) in (extensions or ()):
+        extension = _extension(posixpath.basename(file.path))
+        if extension in (extensions or ()) and extension not in COMPRESSED:
             return False
         return archives.is_archive(file) if root.is_file else not walk.is_hidden(file.path)
 

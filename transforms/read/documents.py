@@ -31,6 +31,7 @@ from transforms.decode.document_fields import (
     value_of,
 )
 from transforms.decode.documents import Block, Position
+from transforms.inputs.archive_names import COMPRESSED
 from transforms.inputs.containers import HEAD_BYTES, check_not_container
 from transforms.inputs.dataset_shards import find_datasets
 from transforms.inputs.encoding import decode_input
@@ -72,7 +73,7 @@ class ReadDocuments(FileReader):
         >>> pipeline | ReadDocuments("crawl/*.jsonl.gz", keep=["meta.url"])
     """
 
-    extensions = frozenset([*formats.KINDS, *formats.COMPRESSED])
+    extensions = frozenset([*formats.KINDS, *COMPRESSED])
     reads_documents = True
     algorithm_version = 2
 
