@@ -156,6 +156,17 @@ def test_an_update_keeps_unused_documents_in_the_ledger(tmp_path, ran, is_damage
     assert list(shardmill.inputs("out")) == list(shardmill.inputs("fresh"))
 
 
+def test_messages_count_a_file_once_however_many_splits_read_it(tmp_path, capsys):
+    write_files(tmp_path / "in", {f"{name}.jsonl": jsonl(TEXTS[:9]) for name in "abc"})
+    command = ["documents", "in", "-o", "out", "--split", "train=0.5,test=0.5"]
+    run(*command)
+    write_files(tmp_path / "in", {f"{name}.jsonl": jsonl(TEXTS[9:20]) for name in "cd"})
+    assert main(["build", *command]) != 0
+    assert capsys.readouterr().err.count("c.jsonl has changed") == 1
+    run(*command, "--update")
+    assert "1 new, 1 changed, 0 gone, 2 kept" in "".join(capsys.readouterr())
+
+
 def test_a_task_is_redone_if_its_list_of_unused_documents_is_damaged(tmp_path, ran):
     write_files(tmp_path / "in", {"a.jsonl": jsonl([b"{", *TEXTS[:99]]), "b.jsonl": jsonl(TEXTS)})
     with pytest.raises(BuildError, match="is bad"):

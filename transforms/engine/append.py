@@ -10,7 +10,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import chain, groupby, islice
+from itertools import chain, groupby
 from typing import Any
 
 import xxhash
@@ -38,7 +38,7 @@ from transforms.engine.published import AppendPlan, check_schema
 from transforms.engine.record_files import check_file, read_blocks, read_results
 from transforms.engine.result import InputResult, Source
 from transforms.engine.survey import Survey
-from transforms.engine.update import Update
+from transforms.engine.update import Update, count_files
 from transforms.inputs.input import Input, task_bytes
 from transforms.inputs.opener import map_reading
 from transforms.inputs.splits import record_groups
@@ -124,10 +124,10 @@ def plan_append(target: AppendTarget, survey: Survey, settings: Mapping[str, Any
     _check_settings(target, survey, settings)
     shards = _checked_shards(target, manifest)
     _check_signatures(target, manifest, survey, settings)
-    listed = _count_files(survey.listing.inputs)
+    listed = count_files(survey.listing.inputs, bool(survey.assigned))
     retried = _narrow(target, survey)
     new = survey.listing.inputs
-    count = _count_files(new)
+    count = count_files(new, bool(survey.assigned))
     if listed == count:  # INPUT has only the new files, and a table may describe the old too
         survey.settled = [_without_unused_rows(step) for step in survey.settled]
     _check_label_folders(target, survey, settings)
@@ -166,11 +166,6 @@ def appended_header(target: Previous, new: Header) -> Header:
         encoder=new.encoder if old.encoder == new.encoder else "",
         appended=True,
     )
-
-
-def _count_files(inputs: Iterable[Input]) -> int:
-    """A file of records that is read for every split counts once."""
-    return sum(1 for _ in groupby(sort((i.name, "" if i.share else i.split) for i in inputs)))
 
 
 def _without_unused_rows(step: Settled) -> Settled:
@@ -321,8 +316,7 @@ def _narrow(target: AppendTarget, survey: Survey) -> list[InputResult]:
         "An append changes no old example. Pass --update to replace them, or --exclude these. "
         "If they are other files, give the folder above them as INPUT, so that their names differ."
     )
-    lines = dict.fromkeys(islice(changed, 100))
-    output.refuse_if(target, lines, "with other inputs of the same names", remedy)
+    output.refuse_if(target, changed, "with other inputs of the same names", remedy)
     survey.listing.inputs = new
     if unread := survey.listing.unread:
         target.load(entry.source for entry in unread)

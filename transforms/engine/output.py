@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
 from shardmill import sidecars
@@ -162,7 +162,13 @@ def refuse_if(
     previous: Previous, lines: Iterable[str], verdict: str, remedy: str = _REPLACE
 ) -> None:
     """Raises `UsageError` if there are any lines, and shows the first ten."""
-    if found := list(islice(lines, 11)):
+    found: list[str] = []
+    for line in lines:
+        if line not in found:  # a file that is read for every split gives a line for each
+            found.append(line)
+        if len(found) > 10:
+            break
+    if found:
         shown = [*found[:10], *(["and more"] if found[10:] else [])]
         listed = "".join(f"\n  {line}" for line in shown)
         raise UsageError(f"{previous.out.url} holds a dataset {verdict}:{listed}\n{remedy}")

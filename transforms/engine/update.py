@@ -1,10 +1,9 @@
 """What an update can keep of a published dataset, and what it will remove."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import accumulate, chain, filterfalse, islice, pairwise
+from itertools import accumulate, chain, filterfalse, groupby, islice, pairwise
 from typing import Any
 
 from shardmill.errors import DatasetError, UsageError
@@ -21,7 +20,7 @@ from transforms.engine.survey import Survey
 from transforms.engine.unused import Unused, save_unused
 from transforms.inputs.input import Input, Part, Task
 from transforms.settings import unversioned
-from transforms.spill import DiskDict, Spool
+from transforms.spill import DiskDict, Spool, sort
 
 _NAMED = 10
 
@@ -36,6 +35,7 @@ class Update:
     why_all: str = ""  # why every input has to be decoded again
     is_needed: bool = True
     renamed: DiskDict[str, None] = field(default_factory=DiskDict)  # the old names
+    by_name: bool = False  # as for `count_files`
 
     def kept_result(self, item: Input) -> InputResult | None:
         return self.kept.get((item.split, item.name))
@@ -67,11 +67,14 @@ class Update:
 
     def summary(self) -> dict[str, Any]:
         """`removes` are the published examples that go, or are made again."""
-        kinds = Counter(change.kind for change in self.changes)
+        changes = {
+            kind: count_files((c[1:3] for c in self.changes if c.kind == kind), self.by_name)
+            for kind in (NEW, CHANGED, GONE)
+        }
         return {
-            **{kind: kinds[kind] for kind in (NEW, CHANGED, GONE)},
+            **changes,
             "renamed": len(self.renamed),
-            "kept": len(self.kept),
+            "kept": count_files(self.kept, self.by_name),
             "damaged": self.damaged,
             "decodes_all_because": self.why_all,
             "removes": [
@@ -83,6 +86,14 @@ class Update:
         }
 
 
+def count_files(places: Iterable[Sequence[Any]], by_name: bool) -> int:
+    """Counts the inputs at `places`, each of which begins with a split and a name.
+
+    `by_name` is for --split, under which one file of records is read for every split.
+    """
+    return sum(1 for _ in (groupby(sort(place[1] for place in places)) if by_name else places))
+
+
 def plan_update(
     previous: Previous, survey: Survey, settings: Mapping[str, Any], encoder: str
 ) -> Update:
@@ -91,7 +102,8 @@ def plan_update(
     renamed = DiskDict((old.name, None) for _, old in previous.renamed.items())
     if not header:
         why = "the record of its inputs is missing or damaged"
-        return Update(Spool(_gone_by_ledger(previous, survey)), why_all=why, renamed=renamed)
+        gone = Spool(_gone_by_ledger(previous, survey))
+        return Update(gone, why_all=why, renamed=renamed, by_name=bool(survey.assigned))
     update = _compare(previous, survey)
     update.renamed = renamed
     if not manifest:
@@ -208,8 +220,8 @@ def _gone_by_ledger(previous: Previous, survey: Survey) -> Iterator[Change]:
 
 
 def _compare(previous: Previous, survey: Survey) -> Update:
-    update = Update()
-    for change in previous.compare(survey.listing, by_name=bool(survey.assigned)):
+    update = Update(by_name=bool(survey.assigned))
+    for change in previous.compare(survey.listing, by_name=update.by_name):
         old, item = change.old, change.item
         if change.kind != SAME:
             # What is not read, before or after, changes the ledger alone. The header shows that.
