@@ -35,8 +35,8 @@ from transforms.spill import sort
 from transforms.step import Step
 
 _GROUP_INPUT_BYTES = 32 << 20  # for each group of keys; 16 times as many without MinHash
-# The most groups' worth of input for each number of bits. Past 256 groups they grow larger first,
-# as every file of records has a place for every group.
+# By the number of key bits that choose a group: the most input, in units of the above. The groups
+# of a large corpus are larger, since each file of records gives the GroupByKey a place per group.
 _GROUP_BITS = {0: 1, 2: 4, 4: 16, 6: 64, 8: 1 << 15, 10: 1 << 17}
 _MAX_GROUP_BITS = 12
 _LINK_ROUNDS = 3  # each leaves about a quarter of the links open
@@ -88,7 +88,11 @@ def compare(
 
 
 def _group_bits(items: Iterable[Input], old_bytes: int, comparison: Comparison) -> int:
-    """It moves in coarse steps, since it decides which pairs are shown, and so what is kept."""
+    """How many of a key's first bits choose its group.
+
+    It changes seldom as a corpus grows. The groups decide which pairs the report shows, which is
+    part of the verdicts, and an update reruns each task whose verdicts have changed.
+    """
     packed = (*COMPRESSED, ".parquet")
     files = groupby(sort((item.name, item.size) for item in items))  # one may be in every split
     size = sum(each * (4 if name.endswith(packed) else 1) for (name, each), _ in files)
@@ -124,7 +128,7 @@ def _match(group: _Group, context: Context, comparison: Comparison, bits: int) -
 
 
 def _matches(context: Context, places: list[Place], near: float | None) -> Iterator[np.ndarray]:
-    """Those of one group of keys. It holds each text once, however many copies that has."""
+    """The matches in one group of keys. Memory holds one record per key and distinct text."""
     kind = matching.record_type(near)
     if group_files.size(places) <= group_files.FILE_BYTES:
         records = read(context, places, kind)
@@ -153,11 +157,12 @@ def _by_kind(values: Iterable[tuple[Any, Any]]) -> dict[Any, list[Any]]:
 def _link(group: _Group, context: Context, round_number: int) -> Iterator[Keyed]:
     """Joins a block's clusters. The last round's stars and links all go to FollowLinks."""
     block, given = group[0], _by_kind(group[1])
-    stars, new = given.pop("stars", []), given.pop("links", [])
+    stars = given.pop("stars", [])
+    new = given["matches"] if round_number == 1 else given.pop("links", [])
     for kind, values in given.items():
         yield from ((block, (kind, value)) for value in values)
     is_last = round_number == _LINK_ROUNDS
-    if new := given["matches"] if round_number == 1 else new:
+    if new:
         chunks = read_chunks(context, stars + new, MATCH)
         near = (matches[matches["similarity"] != matching.EXACT] for matches in chunks)
         own, links = clusters.divide(reduce(clusters.contract, near, MATCH), block)

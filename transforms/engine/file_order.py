@@ -25,7 +25,10 @@ Orders = DiskDict[tuple[str, str], int]  # by split and name
 def save_orders(
     context: Context, new: Iterable[Input], old: Sequence[Section]
 ) -> tuple[Orders, Orders]:
-    """Those of the new files, and those of the published ones, which come first."""
+    """Saves the list of names. Returns the orders of the new files and of the published ones.
+
+    Published files come before all new ones.
+    """
     orders, old_orders = Orders(), Orders()
     published = sort((s.build, split_rank(s.split), s.split, name) for s in old for name in s.files)
     files = chain(
@@ -47,7 +50,7 @@ def save_orders(
 
 
 def file_at(context: Context, order: int) -> list[str]:
-    """The split and the name."""
+    """The split and the name of the file with this order."""
     start, size = order % (1 << _RANK_SHIFT), 512
     while b"\n" not in (data := context.run.read_range(_NAMES, start, start + size)):
         if len(data) < size:

@@ -64,7 +64,7 @@ def read_chunks(context: Context, places: Sequence[Place], dtype: np.dtype) -> I
 def reduce(
     function: Callable[[np.ndarray], np.ndarray], chunks: Iterable[np.ndarray], dtype: np.dtype
 ) -> np.ndarray:
-    """`function` of all the chunks together, for one that can be given its own results again."""
+    """Applies `function` to each chunk together with the result so far, and returns the last."""
     result = np.zeros(0, dtype)
     for chunk in chunks:
         result = function(np.concatenate([result, chunk]) if len(result) else chunk)
@@ -76,7 +76,7 @@ def size(places: Iterable[Place]) -> int:
 
 
 def remove(context: Context, places: Iterable[Place]) -> None:
-    """Removes their files whole."""
+    """Removes the files that hold these places, with all other groups in them."""
     (context.run / _FOLDER).remove_files({name for name, _, _ in places})
 
 
@@ -89,5 +89,5 @@ def _write(context: Context, items: np.ndarray, groups: np.ndarray) -> Iterator[
 
 
 def _as_bytes(items: np.ndarray) -> np.ndarray:
-    """NumPy copies these several times as fast as items with fields."""
+    """A view without fields, which NumPy copies several times as fast."""
     return items.view(f"V{items.itemsize}")

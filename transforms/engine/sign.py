@@ -50,7 +50,7 @@ class Sign(beam.DoFn):
     Args:
         steps: Those that come before the comparison.
         bits: How many of a key's first bits are its group.
-        build: As in `Section`.
+        build: Its place among the appends, as in `Section`.
     """
 
     def __init__(
@@ -93,7 +93,7 @@ class Sign(beam.DoFn):
             documents = self._documents(task, number, orders, failed)
             places = self._write(self._records(*each, orders, saved) for each in documents)
             if self._is_saved:
-                files = list(dict.fromkeys(part.input.name for part in task.parts))
+                files = [part.input.name for part in task.parts]
                 about = self._build, task.split, files
                 signatures.save_section(self._context, number, about, saved)
         return places

@@ -45,7 +45,7 @@ def save_unused(out: Folder, path: str, files: Iterable[tuple[Source, Iterable[U
 
 
 def is_saved(out: Folder, sources: Iterable[Source]) -> bool:
-    """Whether their work files are whole, which a power cut may have prevented."""
+    """Whether the sources' lists of unused documents are intact. A power cut may damage them."""
     try:
         for path in {place[0] for source in sources for place in source.unused_at}:
             check_file(out, path)

@@ -50,11 +50,11 @@ class _Block(NamedTuple):
 
 
 def file_and_number(source: str, files: Container[str]) -> tuple[str, int]:
-    """Of a document, given the names of the files that it may be the whole of."""
+    """Parses a document's `path#N`. A source that is among `files` is a whole file."""
     file, _, number = source.rpartition("#")
-    return (
-        (source, WHOLE_FILE) if source in files or not number.isdecimal() else (file, int(number))
-    )
+    if source in files or not number.isdecimal():
+        return source, WHOLE_FILE
+    return file, int(number)
 
 
 def save_block(context: Context, matches: np.ndarray, shown: Iterable[Any]) -> str:
@@ -103,12 +103,12 @@ def assign(out: Folder, tasks: Mapping[str, Sequence[str]]) -> None:
 
 
 def digest(blocks: Sequence[str]) -> str:
-    """Empty if there is nothing to obey, as in a build that compares nothing."""
+    """A hash of a task's verdicts. It is empty if there are none, as without a comparison."""
     return fingerprint(blocks) if blocks else ""
 
 
 class Verdicts:
-    """Those of one task. It holds one block's at a time."""
+    """The verdicts on one task's documents, with one block in memory at a time."""
 
     def __init__(self, context: Context, task: str) -> None:
         names = json.loads(context.out.read(_path(task)) or b"[]")
