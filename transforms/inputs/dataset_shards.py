@@ -26,7 +26,7 @@ def find_datasets(items: Iterable[Input], given: Inputs) -> tuple[set[str], dict
         names = [
             split for split, url in parse_inputs(given) if _real(absolute(url)) == _real(folder)
         ]
-        if not names:  # as an earlier build's OUT within the corpus, which would repeat all of it
+        if not names:  # a glob within it has matched its manifest; a walk from above skips it
             raise UsageError(
                 f"{folder} is a Shardmill dataset. Leave it out with --exclude, or to read it, "
                 "give that folder as an INPUT of its own"

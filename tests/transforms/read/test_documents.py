@@ -175,8 +175,10 @@ def test_a_dataset_in_parquet_is_an_input_with_its_splits(tmp_path):
     assert found == {"train": TEXTS[:2], "holdout": TEXTS[2:]}
     with pytest.raises(UsageError, match=r"build copy .* --format parquet"):
         T.ReadDocuments(tmp_path / "tfrecord").listing()
-    with pytest.raises(UsageError, match="is a Shardmill dataset. Leave it out with --exclude"):
-        T.ReadDocuments(tmp_path).listing()
+    with pytest.raises(UsageError, match="Leave it out with --exclude"):
+        T.ReadDocuments(tmp_path / "parquet" / "**").listing()
+    around = T.ReadDocuments(tmp_path).listing()
+    assert [item.name for item in around.inputs] == ["a.jsonl", "b.jsonl"]
     assert list(read(tmp_path / "own", {"manifest.json": jsonl(["a"])})[0]) == ["manifest.json#0"]
 
 
