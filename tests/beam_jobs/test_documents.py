@@ -245,6 +245,13 @@ def test_one_document_is_kept_of_a_chain_of_near_copies_in_many_tasks(tmp_path, 
     assert "line 2: in one cluster of near copies with a.jsonl#0" in str(entries("one"))
 
 
+def test_the_report_shows_several_pairs(tmp_path):
+    write_files(tmp_path, {"a.jsonl": jsonl([*TEXTS[:40], *(f"{t} w1" for t in TEXTS[:40])])})
+    run("documents", "a.jsonl", "-o", "out", "--near-dedup")
+    assert main(["report", "out", "-o", "page.html"]) == 0
+    assert (tmp_path / "page.html").read_text().count(">Left out<") >= 5
+
+
 def test_groups_leave_out_copies_in_other_splits(tmp_path):
     write_files(tmp_path / "in", {f"{n}/a.jsonl": jsonl([TEXTS[0], TEXTS[n]]) for n in range(1, 9)})
     build(T.ReadDocuments("in"), [], "out", 1, split="train=0.5,test=0.5", group_by="folder")

@@ -33,6 +33,7 @@ from transforms.inputs.input import Input
 from transforms.read.reader import Reader
 from transforms.spill import sort
 from transforms.step import Step
+from transforms.steps.text.ngrams import mix
 
 _GROUP_INPUT_BYTES = 32 << 20  # for each group of keys; 16 times as many without MinHash
 # By the number of key bits that choose a group: the most input, in units of the above. The groups
@@ -115,9 +116,7 @@ def _match(group: _Group, context: Context, comparison: Comparison, bits: int) -
                 is_new &= matches["copy"]["split"] != matches["original"]["split"]
             yield (matches := matches[is_new])
             has_text = matches["original"]["block"] != matching.OLD_BLOCK
-            shown = matching.best_matches(np.concatenate([shown, matches[has_text]]))
-            # Near copies show more than exact ones do.
-            shown = shown[np.argsort(shown["similarity"] == matching.EXACT, kind="stable")[:_SHOWN]]
+            shown = _to_show(np.concatenate([shown, matches[has_text]]), group[0])
 
     for block, place in write_groups(context, all_matches(), _block_of_copy):
         yield block, ("matches", place)
@@ -125,6 +124,16 @@ def _match(group: _Group, context: Context, comparison: Comparison, bits: int) -
         copy = pair["copy"].item()[:2]
         for document in (pair["copy"].item(), pair["original"].item()):
             yield document[2], ("shown", (document[:2], copy))
+
+
+def _to_show(matches: np.ndarray, group: int) -> np.ndarray:
+    """A few for the report, near copies first.
+
+    Near copies meet in many groups, so each group shuffles them in its own way.
+    """
+    matches = matching.best_matches(matches)
+    places = mix(matches["copy"]["number"].astype(np.uint64) + np.uint64(group << 32))
+    return matches.take(np.lexsort((places, matches["similarity"] == matching.EXACT))[:_SHOWN])
 
 
 def _matches(context: Context, places: list[Place], near: float | None) -> Iterator[np.ndarray]:
