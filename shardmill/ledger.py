@@ -25,8 +25,8 @@ OUTCOMES = USED, TOO_SHORT, NO_NOTES, FILTERED, DUPLICATE, NOT_READ, IGNORED, BA
 
 DOCUMENTS_USED = "documents used"  # after the counts that are a file's reason
 
-_ORDINARY = re.compile(
-    rb'"outcome": "(used", "examples": \d+, "reason": ""}$|duplicate"|filtered")'
+_NOT_NOTABLE = re.compile(
+    rb'"outcome": "used", "examples": \d+, "reason": ""}$|"outcome": "(duplicate|filtered)"'
 )
 
 
@@ -104,13 +104,13 @@ def select_entries(
 
 
 def read_ledger(out: Folder, manifest: Manifest, *, only_notable: bool = False) -> Iterator[Entry]:
-    """`only_notable` skips, unparsed, what was filtered, a duplicate, or used without a remark."""
+    """`only_notable` skips duplicates, filtered inputs and used ones without a reason."""
     url, number = out.locate(manifest.ledger), 0
     with out.open(manifest.ledger) as file:
         try:
             for line in checked_lines(file) if manifest.version > 1 else file:
                 number += 1
-                if not (only_notable and _ORDINARY.search(line)):
+                if not (only_notable and _NOT_NOTABLE.search(line)):
                     yield parse_entry(line)
         except Damaged as error:
             raise DatasetError(f"{url} is damaged: {error}. {REPAIR}") from error

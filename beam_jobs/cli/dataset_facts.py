@@ -55,7 +55,7 @@ def overview(location: str) -> dict[str, Any]:
 
 
 def _tokens(split: Split) -> dict[str, int]:
-    """How many the rows of `PackTokens` hold, without their filling."""
+    """The number of tokens without the filling, if the split has packed tokens."""
     lengths = (split.statistics or {}).get("document_lengths")
     return {"tokens": round(lengths.count * lengths.mean)} if lengths and lengths.mean else {}
 

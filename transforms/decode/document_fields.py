@@ -47,7 +47,7 @@ def parse_keep(given: str | Sequence[str]) -> list[Kept]:
 
 
 def split_fields(given: str | Sequence[str]) -> list[str]:
-    """The items of a text, or of a list of texts, that are joined by commas."""
+    """Splits a comma-separated string, or each of a list of them, into field names."""
     joined = given if isinstance(given, str) else ",".join(given)
     return [item.strip() for item in joined.split(",") if item.strip()]
 

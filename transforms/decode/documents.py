@@ -152,7 +152,7 @@ def _python_json(line: bytes) -> Record:
 
 
 def field_names(present: Collection[str]) -> str:
-    """The first of these names, for a message."""
+    """Up to twelve of these names, joined for a message."""
     names = ", ".join(each[:40] for each in islice(present, 12)) or "none"
     return names.encode(errors="backslashreplace").decode()  # a name may be in another encoding
 

@@ -122,8 +122,8 @@ def _match(group: _Group, context: Context, comparison: Comparison, bits: int) -
         yield block, ("matches", place)
     for pair in shown[: 0 if comparison.only_warns else max(_SHOWN >> bits, 1)]:
         copy = pair["copy"].item()[:2]
-        for document in (pair["copy"].item(), pair["original"].item()):
-            yield document[2], ("shown", (document[:2], copy))
+        for order, number, block, _ in (pair["copy"].item(), pair["original"].item()):
+            yield block, ("shown", ((order, number), copy))
 
 
 def _to_show(matches: np.ndarray, group: int) -> np.ndarray:
@@ -145,7 +145,7 @@ def _matches(context: Context, places: list[Place], near: float | None) -> Itera
         return
     count = 2 * group_files.size(places) // group_files.FILE_BYTES
     chunks = read_chunks(context, places, kind)
-    subgroups = _by_kind(write_groups(context, chunks, lambda records: records["key"] % count))
+    subgroups = _by_key(write_groups(context, chunks, lambda records: records["key"] % count))
     for _, own in sorted(subgroups.items()):
         firsts = reduce(matching.first_copies, read_chunks(context, own, kind), kind)
         yield from matching.find_matches(firsts, read_chunks(context, own, kind), near)
@@ -156,16 +156,17 @@ def _block_of_copy(matches: np.ndarray) -> np.ndarray:
     return np.asarray(matches["copy"]["block"])
 
 
-def _by_kind(values: Iterable[tuple[Any, Any]]) -> dict[Any, list[Any]]:
-    given = defaultdict(list)
-    for kind, value in values:
-        given[kind].append(value)
-    return given
+def _by_key(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, list[Any]]:
+    """The values under each key. A key without any has an empty list."""
+    values = defaultdict(list)
+    for key, value in pairs:
+        values[key].append(value)
+    return values
 
 
 def _link(group: _Group, context: Context, round_number: int) -> Iterator[Keyed]:
     """Joins a block's clusters. The last round's stars and links all go to FollowLinks."""
-    block, given = group[0], _by_kind(group[1])
+    block, given = group[0], _by_key(group[1])
     stars = given.pop("stars", [])
     new = given["matches"] if round_number == 1 else given.pop("links", [])
     for kind, values in given.items():
@@ -189,8 +190,8 @@ def _follow_links(group: _Group, context: Context) -> Iterator[Keyed]:
     if group[0] != _OPEN:
         yield from ((group[0], value) for value in group[1])
         return
-    given = _by_kind(group[1])
-    stars = _by_kind(given["stars"])
+    given = _by_key(group[1])
+    stars = _by_key(given["stars"])
     clusters.follow_links(
         read(context, given["links"], MATCH),
         load=lambda block: read(context, stars[block], MATCH),
@@ -200,7 +201,7 @@ def _follow_links(group: _Group, context: Context) -> Iterator[Keyed]:
 
 
 def _decide(group: _Group, context: Context) -> Iterator[Keyed]:
-    block, given = group[0], _by_kind(group[1])
+    block, given = group[0], _by_key(group[1])
     stars = read(context, given["stars"], MATCH)
     matches = reduce(matching.best_matches, read_chunks(context, given["matches"], MATCH), MATCH)
     # A document's own match, if it has one, comes later and replaces its cluster's.
@@ -210,7 +211,7 @@ def _decide(group: _Group, context: Context) -> Iterator[Keyed]:
 
 def _conclude(group: _Group, context: Context, comparison: Comparison) -> Iterator[Keyed]:
     """Gives each task its verdicts. Lists those whose published rows an update keeps."""
-    blocks = _by_kind((matching.task_of(block), name) for block, name in sorted(group[1]) if name)
+    blocks = _by_key((matching.task_of(block), name) for block, name in sorted(group[1]) if name)
     tasks = {task.id: blocks[number] for number, task in enumerate(read_tasks(context))}
     verdicts.assign(context.out, tasks)
     kept: set[str] = set()

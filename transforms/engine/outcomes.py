@@ -155,13 +155,13 @@ class Outcomes:
             is_all = source.failure is not None or entry.examples == source.rows
             is_whole &= is_all and entry.outcome != NOT_READ and not is_partial
             source.split, source.first, source.examples = split.split, 0, entry.examples
-            unused, source.unused_at, source.spans = self._unused.read(source.unused_at), [], []
             if source.documents == MANY and source.failure is None and entry.outcome != NOT_READ:
-                is_shared = bool(planned.share)
+                unused, is_shared = self._unused.read(source.unused_at), bool(planned.share)
                 entries.append(document_entries(source, entry, unused, room, is_shared=is_shared))
             else:
                 source.unused = {}
                 entries.append([entry])
+            source.spans, source.unused_at = [], []  # they point into work files
             saved.append(source)
         is_one = len(saved) == 1 and saved[0].name == planned.name and not planned.share
         result = InputResult(

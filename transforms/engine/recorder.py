@@ -144,7 +144,9 @@ class Recorder:
 
     def _without_failed(self, rows: Rows) -> Rows:
         """Leaving these rows out now saves rewriting the piece without them."""
-        failed = {name for name in set(rows.source) if name in self._failed} if self._failed else ()
+        if not self._failed:
+            return rows
+        failed = {name for name in set(rows.source) if name in self._failed}
         return rows.take(np.array([name not in failed for name in rows.source])) if failed else rows
 
     def _describe(self, rows: Rows) -> None:

@@ -30,7 +30,7 @@ class Tally:
     read: list[Entry] = field(default_factory=list)  # the first few
     bad: list[Entry] = field(default_factory=list)  # likewise
 
-    def add_result(self, result: InputResult) -> None:
+    def add_documents(self, result: InputResult) -> None:
         for source in result.sources:
             self.documents += source.used - 1 if source.used and source.failure is None else 0
 
@@ -67,7 +67,7 @@ class Records:
             self.tally.add_entry(entry)
             self.add_entries(entry.split, encode_entry(entry))
         if result:
-            self.tally.add_result(result)
+            self.tally.add_documents(result)
             self.add_result(json_line(result.to_json()))
 
     def add_entries(self, split: str, lines: bytes) -> None:

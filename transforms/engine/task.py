@@ -146,7 +146,8 @@ class RunTask(beam.DoFn):
                 first.runs[0][2] = 1
             inputs.append(found)
         if self._reader.reads_documents:
-            members, digest = task.members, verdicts.digest if verdicts else ""
+            members = task.members
+            digest = verdicts.digest if verdicts else ""
             for item in inputs:
                 item.sources[0].task, item.sources[0].verdicts = members, digest
             inputs[0].sources[0].excerpts = excerpts

@@ -78,9 +78,10 @@ def save_block(context: Context, matches: np.ndarray, shown: Iterable[Any]) -> s
             reason = f"about {min(similarity, 0.99):.0%} the same as"
         else:
             reason = "in one cluster of near copies with"
-        where = "" if copy[3] == original[3] else f" in {file(original[0])[0]}"
-        block.copies[source(*copy[:2])] = f"{reason} {source(*original[:2])}{where}"
-        name, number = file(copy[0])[1], copy[1]
+        (order, number, _, split), (match_order, match_number, _, match_split) = copy, original
+        where = "" if split == match_split else f" in {file(match_order)[0]}"
+        block.copies[source(order, number)] = f"{reason} {source(match_order, match_number)}{where}"
+        name = file(order)[1]
         block.firsts[name] = min(block.firsts.get(name, number), number)
     for document, copy in sorted({(source(*a), source(*b)) for a, b in shown}):
         block.shown.setdefault(document, []).append(copy)

@@ -23,10 +23,10 @@ def find_datasets(items: Iterable[Input], given: Inputs) -> tuple[set[str], dict
         folder, name = posixpath.split(item.url)
         if name != MANIFEST or not (Folder(folder) / PRIVATE).names():
             continue
-        names = [
+        given_as = [
             split for split, url in parse_inputs(given) if _real(absolute(url)) == _real(folder)
         ]
-        if not names:  # a glob within it has matched its manifest; a walk from above skips it
+        if not given_as:  # a glob within it has matched its manifest; a walk from above skips it
             raise UsageError(
                 f"{folder} is a Shardmill dataset. Leave it out with --exclude, or to read it, "
                 "give that folder as an INPUT of its own"
@@ -39,7 +39,7 @@ def find_datasets(items: Iterable[Input], given: Inputs) -> tuple[set[str], dict
                 f"shardmill build copy {shlex.quote(folder)} -o OUT --format parquet"
             )
         manifests.add(item.url)
-        if not any(names):
+        if not any(given_as):
             for split, own in manifest.splits.items():
                 splits |= {f"{folder}/{shard.path}": split for shard in own.shards}
     return manifests, splits

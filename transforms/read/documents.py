@@ -277,7 +277,7 @@ class ReadDocuments(FileReader):
         return formats.kind_by_name(name) or formats.kind_of(name, read_range(url, 0, HEAD_BYTES))
 
     def _fields_to_read(self) -> list[str]:
-        """Of a table, which must have the first of them. An empty list stands for all."""
+        """The columns to read from a table; the first is required. If empty, all are read."""
         return [self.text_field, *(kept.field for kept in self._kept)]
 
     def _records(self, file: BinaryIO, part: Part) -> tuple[int, Iterator[Block]]:

@@ -30,11 +30,11 @@ def build_index(batches: Iterable[Rows], words: int) -> tuple[bytearray, int, in
     is_long = bytearray()  # by document: whether a text of it has `words` words
     count, last_source = 0, None
     for batch in filter(len, batches):
-        sizes, has_words = np.zeros(len(batch), np.int64), np.zeros(len(batch), bool)
+        sizes, has_full_run = np.zeros(len(batch), np.int64), np.zeros(len(batch), bool)
         runs_before, texts = count, np.asarray(batch.columns["text"])
         for rows, hashes, is_short in ngram_hashes(texts, words, strict=True):
             np.add.at(sizes, rows, 1)
-            has_words[rows[~is_short]] = True
+            has_full_run[rows[~is_short]] = True
             data += hashes.astype("<u8").data
             count += len(hashes)
             if count + (words - 1) * len(firsts) > MAX_WORDS:
@@ -44,7 +44,7 @@ def build_index(batches: Iterable[Rows], words: int) -> tuple[bytearray, int, in
                     "a time: each build of documents with --format parquet is the next one's INPUT"
                 )
         starts = (runs_before + sizes.cumsum() - sizes).tolist()
-        for source, start, long in zip(batch.source, starts, has_words.tolist(), strict=True):
+        for source, start, long in zip(batch.source, starts, has_full_run.tolist(), strict=True):
             if source != last_source:
                 last_source = source
                 names += source.encode(errors="surrogatepass")

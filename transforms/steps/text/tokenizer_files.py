@@ -108,7 +108,10 @@ class LoadedTokenizer:
         self.special = {id: token.content for id, token in sorted(added.items()) if token.special}
 
     def ids(self, texts: Sequence[str]) -> list[np.ndarray]:
-        """Each text's, as int64. No special token is added or found. May raise `ValueError`."""
+        """The int64 token ids of each text. May raise `ValueError`.
+
+        No special token is added, and text that spells one stays text.
+        """
         encode = partial(self._encoder.encode, add_special_tokens=False)
         if self._is_compiled:
             # All are encoded first, while the tokenizer's tables are in the processor's cache.
